@@ -1,0 +1,55 @@
+#include "base/address.h"
+
+#include <absl/strings/numbers.h>
+#include <netdb.h>
+
+#include <array>
+#include <memory>
+
+#include "base/error.h"
+
+namespace qlinear {
+namespace {
+
+std::string NumericHost(const std::string& name) {
+  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const int failure = getaddrinfo(name.empty() ? nullptr : name.c_str(), "0", &hints, &found);
+  Require(failure == 0, "cannot resolve {}: {}", Quoted(name), gai_strerror(failure));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> all(found, freeaddrinfo);
+  while (found->ai_family != AF_INET && found->ai_next != nullptr) found = found->ai_next;
+  std::array<char, NI_MAXHOST> host{};
+  getnameinfo(found->ai_addr, found->ai_addrlen, host.data(), host.size(), nullptr, 0,
+              NI_NUMERICHOST);
+  return host.data();
+}
+
+}  // namespace
+
+Address Address::Resolve(const std::string& text) {
+  for (const std::string_view scheme : {"unix://", "unix:"}) {
+    if (text.starts_with(scheme) && text != scheme)
+      return {.socket_path = text.substr(scheme.size())};
+  }
+  const size_t colon = text.rfind(':');
+  int port = 0;
+  Require(colon != std::string::npos && absl::SimpleAtoi(text.substr(colon + 1), &port) &&
+              port >= 0 && port <= 65535,
+          "expected HOST:PORT or unix:PATH, found {}", Quoted(text));
+  std::string host = text.substr(0, colon);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return {NumericHost(host), port};
+}
+
+std::string Address::ToString() const {
+  if (is_unix()) return "unix:" + socket_path;
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
+                                             : fmt::format("[{}]:{}", host, port);
+}
+
+void Address::FailToListen() const {
+  Fail(Code::kFailedPrecondition, "cannot listen on {}: it is in use, or not this machine's to use",
+       ToString());
+}
+
+}  // namespace qlinear

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+namespace qlinear {
+
+// Where to listen: one numeric host and a port, or a Unix socket.
+struct Address {
+  // "host:port", "[ipv6]:port" or "unix:PATH". A name is resolved to one address, IPv4 if it has
+  // one: given several, gRPC would settle for those that another server has left free.
+  static Address Resolve(const std::string& text);
+
+  bool is_unix() const { return !socket_path.empty(); }
+  // Whether only this machine can connect.
+  bool is_local() const { return is_unix() || host == "::1" || host.starts_with("127."); }
+  std::string ToString() const;
+  [[noreturn]] void FailToListen() const;
+
+  std::string host;
+  int port = 0;
+  std::string socket_path;
+};
+
+}  // namespace qlinear

@@ -1,0 +1,75 @@
+// Inside the server, failures travel as `Error`. At the edge of a call or a load, `Catch` turns
+// them into a status.
+#pragma once
+
+#include <absl/status/status.h>
+#include <fmt/format.h>
+
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace qlinear {
+
+using Code = absl::StatusCode;
+
+class Error : public std::runtime_error {
+ public:
+  Error(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  Code code() const { return code_; }
+
+ private:
+  Code code_;
+};
+
+template <typename... Args>
+[[noreturn]] void Fail(Code code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+// Someone else's text, escaped and cut short, fit for a message or a log.
+inline std::string Quoted(std::string_view text) {
+  constexpr size_t kLongest = 200;
+  return fmt::format("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
+}
+
+// The same text for a table: whole, and without quotation marks.
+inline std::string Printable(std::string_view text) {
+  const std::string quoted = fmt::format("{:?}", text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+// Refuses input that is wrong.
+template <typename... Args>
+void Require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
+  if (!condition) [[unlikely]] {
+    Fail(Code::kInvalidArgument, format, std::forward<Args>(args)...);
+  }
+}
+
+template <typename Work>
+absl::Status Catch(Work&& work) {
+  try {
+    std::forward<Work>(work)();
+    return absl::OkStatus();
+  } catch (const Error& error) {
+    return {error.code(), error.what()};
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of host memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
+
+inline std::string_view MessageOf(const absl::Status& status) {
+  return {status.message().data(), status.message().size()};
+}
+
+inline void ThrowIfError(const absl::Status& status) {
+  if (!status.ok()) throw Error(status.code(), std::string(status.message()));
+}
+
+}  // namespace qlinear

@@ -1,0 +1,87 @@
+#include "base/thread_pool.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <latch>
+#include <memory>
+#include <utility>
+
+namespace qlinear {
+namespace {
+
+// Shared with helpers, which may start only after the loop is over and then find nothing to do.
+class Loop {
+ public:
+  Loop(int64_t count, const std::function<void(int64_t)>& body)
+      : count_(count), body_(body), unfinished_(count), failed_index_(count) {}
+
+  void Help() {
+    for (int64_t index = next_++; index < count_; index = next_++) {
+      if (index < failed_index_) Run(index);
+      unfinished_.count_down();
+    }
+  }
+
+  void Join() {
+    unfinished_.wait();
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+ private:
+  void Run(int64_t index) {
+    try {
+      body_(index);
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      if (index > failed_index_) return;
+      failed_index_ = index;
+      failure_ = std::current_exception();
+    }
+  }
+
+  int64_t count_;
+  const std::function<void(int64_t)>& body_;
+  std::atomic<int64_t> next_ = 0;
+  std::latch unfinished_;
+  std::mutex mutex_;
+  std::atomic<int64_t> failed_index_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) {
+  for (int i = 0; i < threads; ++i) {
+    threads_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
+  }
+}
+
+void ThreadPool::Post(std::function<void()> job) {
+  {
+    const std::lock_guard lock(mutex_);
+    jobs_.push_back(std::move(job));
+  }
+  posted_.notify_one();
+}
+
+void ThreadPool::ParallelFor(int64_t count, const std::function<void(int64_t)>& body) {
+  const auto loop = std::make_shared<Loop>(count, body);
+  const int64_t helpers = std::min(count - 1, std::ssize(threads_));
+  for (int64_t i = 0; i < helpers; ++i) Post([loop] { loop->Help(); });
+  loop->Help();
+  loop->Join();
+}
+
+void ThreadPool::Work(const std::stop_token& stop) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (!posted_.wait(lock, stop, [this] { return !jobs_.empty(); })) return;
+    const std::function<void()> job = std::move(jobs_.front());
+    jobs_.pop_front();
+    lock.unlock();
+    job();
+  }
+}
+
+}  // namespace qlinear

@@ -1,0 +1,98 @@
+// What the engine asks of a device. Failures are thrown as `Error`, and UNAVAILABLE means that the
+// device is beyond repair.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "kernels/arena.h"
+#include "kernels/format/tiling.h"
+#include "kernels/operands.h"
+
+namespace qlinear {
+
+// A matrix in a back end's memory. It must outlive the work that reads it.
+class Weights {
+ public:
+  explicit Weights(MatrixLayout layout) : layout_(std::move(layout)) {}
+  virtual ~Weights() = default;
+
+  const MatrixLayout& layout() const { return layout_; }
+
+  // The most scratch memory that one input row of a product takes.
+  int64_t ScratchPerRow() const { return (int64_t{layout_.format.padded_columns()} + 1) * 4; }
+
+ private:
+  MatrixLayout layout_;
+};
+
+// output = activation(input · Wᵀ + bias)
+struct Product {
+  const Weights* weights = nullptr;
+  InputRows input;
+  OutputRows output;
+  Activation activation = Activation::kIdentity;
+};
+
+// The most memory that a product takes from each of a lane's arenas, whatever its rows.
+inline constexpr int64_t kProductOverhead = 4 * Arena::kAlignment;
+
+// An ordered queue of device work with memory of its own: on a GPU, a stream and pinned buffers.
+// One thread uses it at a time. Work may still be running when a method returns.
+class Lane {
+ public:
+  virtual ~Lane() = default;
+
+  // Memory that the host and the device both reach.
+  Arena& shared() { return shared_; }
+  // Memory that only the device reaches.
+  Arena& scratch() { return scratch_; }
+
+  // The products must not depend on each other. A row's result depends on that row and the weights
+  // alone, bit for bit.
+  virtual void Multiply(std::span<const Product> products) = 0;
+  virtual void Mix(const Mixture& mixture) = 0;
+  // Writes rows of W, without gaps, to shared memory. Takes as much scratch memory as it writes.
+  virtual void Dequantize(const Weights& weights, int first_row, int rows, FloatType type,
+                          uint8_t* output) = 0;
+
+  // Never blocks, so that a hung device cannot take a thread with it.
+  virtual bool Finished() = 0;
+
+ protected:
+  Arena shared_;
+  Arena scratch_;
+};
+
+struct LaneOptions {
+  int64_t bytes = 0;    // Of each arena.
+  bool urgent = false;  // Its work goes ahead of that of other lanes.
+};
+
+struct MemoryUse {
+  int64_t used = 0;
+  int64_t total = 0;
+};
+
+// Thread-safe. It must outlive its weights and lanes.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // "cpu" or "cuda:N".
+  virtual std::string device() const = 0;
+  virtual std::string hardware() const = 0;
+  virtual TileOrder tile_order() const = 0;
+  // Whether a lane returns at once from work of this many multiply-adds.
+  virtual bool ReturnsQuickly(int64_t multiply_adds) const = 0;
+  // Of the whole device, other processes included.
+  virtual MemoryUse memory() const = 0;
+
+  virtual std::unique_ptr<Weights> Upload(TiledMatrix matrix) = 0;
+  virtual std::unique_ptr<Lane> NewLane(LaneOptions options) = 0;
+};
+
+}  // namespace qlinear

@@ -1,0 +1,69 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include <cstdlib>
+#include <string>
+#include <utility>
+
+#include "kernels/cuda/cuda_lane.h"
+#include "kernels/cuda/cuda_weights.h"
+
+namespace qlinear {
+namespace cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int index) : device_(Device::Describe(index)) {
+    device_.MakeCurrent();
+    cudaDeviceProp properties{};
+    Check(cudaGetDeviceProperties(&properties, index), "describe the device");
+    hardware_ = properties.name;
+  }
+
+  std::string device() const override { return fmt::format("cuda:{}", device_.index); }
+  std::string hardware() const override { return hardware_; }
+  TileOrder tile_order() const override { return TileOrder::kTensorCore; }
+  bool ReturnsQuickly(int64_t /*multiply_adds*/) const override { return true; }
+
+  MemoryUse memory() const override {
+    device_.MakeCurrent();
+    size_t free = 0;
+    size_t total = 0;
+    Check(cudaMemGetInfo(&free, &total), "measure memory");
+    return {static_cast<int64_t>(total - free), static_cast<int64_t>(total)};
+  }
+
+  std::unique_ptr<Weights> Upload(TiledMatrix matrix) override {
+    device_.MakeCurrent();
+    return std::make_unique<CudaWeights>(std::move(matrix), device_);
+  }
+
+  std::unique_ptr<Lane> NewLane(LaneOptions options) override {
+    device_.MakeCurrent();
+    return std::make_unique<CudaLane>(device_, options);
+  }
+
+ private:
+  Device device_;
+  std::string hardware_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+bool MachineHasGpu() {
+  // By default, streams share eight hardware queues, and one lane could wait behind another. CUDA
+  // reads this at its first call.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
+  int driver_version = 0;  // Stays 0 where no driver is installed.
+  cudaDriverGetVersion(&driver_version);
+  int count = 0;
+  return driver_version != 0 && cudaGetDeviceCount(&count) != cudaErrorNoDevice;
+}
+
+std::unique_ptr<Backend> NewCudaBackend(int device_index) {
+  if (!MachineHasGpu()) Fail(Code::kFailedPrecondition, "this machine has no NVIDIA GPU or driver");
+  return std::make_unique<cuda::CudaBackend>(device_index);
+}
+
+}  // namespace qlinear

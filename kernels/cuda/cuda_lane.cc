@@ -1,0 +1,115 @@
+#include "kernels/cuda/cuda_lane.h"
+
+#include <algorithm>
+
+namespace qlinear::cuda {
+
+CudaLane::CudaLane(const Device& device, LaneOptions options)
+    : device_(device),
+      pinned_(AllocatePinned(options.bytes)),
+      on_device_(AllocateOnDevice(options.bytes)),
+      stream_(NewStream(options.urgent)) {
+  shared_ = Arena({pinned_.get(), static_cast<size_t>(options.bytes)});
+  scratch_ = Arena({on_device_.get(), static_cast<size_t>(options.bytes)});
+}
+
+void CudaLane::Multiply(std::span<const Product> products) {
+  device_.MakeCurrent();
+  stages_.clear();
+  stage_layouts_.clear();
+  pending_.clear();
+  for (const Product& product : products) {
+    const auto& weights = static_cast<const CudaWeights&>(*product.weights);
+    const StageJob& stage = StageOnce(weights, product.input);
+    pending_.push_back({&weights.layout().format, stage.operand,
+                        weights.GemvJobFor(stage, product.output, product.activation)});
+  }
+  const JobList<StageJob> stages = ListJobs<StageJob>(stages_);
+  Launch(PlanStage(stages_), &stages, stages.in_memory == nullptr);
+
+  // One launch for each format.
+  while (!pending_.empty()) {
+    const Pending first = pending_.front();
+    launch_jobs_.clear();
+    std::erase_if(pending_, [&](const Pending& other) {
+      const bool joins = *other.format == *first.format && other.operand == first.operand;
+      if (joins) launch_jobs_.push_back(other.job);
+      return joins;
+    });
+    LaunchGemv(*first.format, first.operand, launch_jobs_, /*overlap=*/true);
+  }
+}
+
+// Products that want the same rows in the same form share them.
+const StageJob& CudaLane::StageOnce(const CudaWeights& weights, const InputRows& input) {
+  StageJob job = weights.StageJobFor(input);
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    const StageJob& other = stages_[i];
+    if (other.input == input && other.operand == job.operand && other.columns == job.columns &&
+        other.padded_columns == job.padded_columns &&
+        stage_layouts_[i]->position_of_column == weights.layout().position_of_column) {
+      return other;
+    }
+  }
+  job.staged = scratch_.Take(int64_t{input.count} * TermsOf(job.operand) * job.padded_columns *
+                             SizeOf(TypeOf(job.operand)));
+  if (input.scales != nullptr) job.staged_scales = scratch_.Take<float>(input.count);
+  stage_layouts_.push_back(&weights.layout());
+  return stages_.emplace_back(job);
+}
+
+template <typename Job>
+JobList<Job> CudaLane::ListJobs(std::span<const Job> jobs) {
+  static_assert(sizeof(Job) <= Arena::kAlignment, "kProductOverhead counts on this");
+  JobList<Job> list;
+  if (jobs.size() <= list.in_place.size()) {
+    std::ranges::copy(jobs, list.in_place.begin());
+    return list;
+  }
+  Job* pinned = shared_.Take<Job>(std::ssize(jobs));
+  Job* table = scratch_.Take<Job>(std::ssize(jobs));
+  std::ranges::copy(jobs, pinned);
+  Check(cudaMemcpyAsync(table, pinned, jobs.size_bytes(), cudaMemcpyHostToDevice, stream()),
+        "copy a list of jobs");
+  list.in_memory = table;
+  return list;
+}
+
+void CudaLane::LaunchGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
+                          bool overlap) {
+  const GemvArguments arguments{format, TermsOf(operand), ListJobs(jobs)};
+  // A kernel reads its job before it waits, so it must not overtake the copy of a list.
+  Launch(PlanGemv(format, operand, jobs, device_.multiprocessors), &arguments,
+         overlap && arguments.jobs.in_memory == nullptr);
+}
+
+void CudaLane::Mix(const Mixture& mixture) {
+  device_.MakeCurrent();
+  Launch(PlanMix(mixture), &mixture, /*overlap=*/true);
+}
+
+void CudaLane::Dequantize(const Weights& weights, int first_row, int rows, FloatType type,
+                          uint8_t* output) {
+  device_.MakeCurrent();
+  // The kernel's writes are too scattered to cross PCIe one by one.
+  const int64_t bytes = int64_t{rows} * weights.layout().columns * SizeOf(type);
+  uint8_t* gathered = scratch_.Take(bytes);
+  const DequantizeArguments arguments =
+      static_cast<const CudaWeights&>(weights).DequantizeArgumentsFor(first_row, rows, type,
+                                                                      gathered);
+  Launch(PlanDequantize(arguments), &arguments, /*overlap=*/false);
+  Check(cudaMemcpyAsync(output, gathered, bytes, cudaMemcpyDeviceToHost, stream()), "download");
+}
+
+bool CudaLane::Finished() {
+  const cudaError_t state = cudaStreamQuery(stream());
+  if (state == cudaErrorNotReady) return false;
+  Check(state, "run a kernel");
+  return true;
+}
+
+void CudaLane::Launch(const KernelPlan& plan, const void* argument, bool overlap) {
+  cuda::Launch(plan.kernel, plan.shape, argument, stream(), overlap && device_.can_overlap);
+}
+
+}  // namespace qlinear::cuda

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/runtime.h"
+
+namespace qlinear::cuda {
+
+struct Device {
+  int index = 0;
+  int multiprocessors = 0;
+  bool can_overlap = false;  // It has programmatic dependent launch.
+
+  static Device Describe(int index);
+  // CUDA keeps a current device for each thread.
+  void MakeCurrent() const;
+};
+
+// A matrix in device memory, and the kernel arguments that refer to it.
+class CudaWeights final : public Weights {
+ public:
+  CudaWeights(TiledMatrix matrix, const Device& device);
+
+  // Leaves the addresses of the staged rows to the caller.
+  StageJob StageJobFor(const InputRows& input) const;
+  GemvJob GemvJobFor(const StageJob& stage, const OutputRows& output, Activation activation) const;
+
+  DequantizeArguments DequantizeArgumentsFor(int first_row, int rows, FloatType type,
+                                             uint8_t* output) const;
+
+ private:
+  DeviceMemory block_;
+  MatrixView view_;
+  unsigned slices_;
+  DeviceMemory position_of_column_;
+  DeviceMemory column_at_position_;
+};
+
+}  // namespace qlinear::cuda

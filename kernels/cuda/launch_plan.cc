@@ -1,0 +1,138 @@
+#include "kernels/cuda/launch_plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+
+#include "base/arithmetic.h"
+
+namespace qlinear::cuda {
+namespace {
+
+constexpr int kRegistersPerMultiprocessor = 65536;
+
+int KernelSpan(const TileFormat& format) { return std::min(format.span, kTileColumns); }
+
+Kernel FindTensorCoreKernel(const TileFormat& format, Operand operand, BlockShape shape) {
+  return VisitElement(format.element, [&](auto element) {
+    return TensorCoreKernel<element()>(operand, KernelSpan(format), shape);
+  });
+}
+
+// The most warps per block at which all blocks still run at once. A second wave would pay the
+// memory's latency again.
+int WarpsForOneWave(const TileFormat& format, BlockShape shape, int64_t blocks,
+                    int multiprocessors) {
+  const int registers = RegistersFor(format.element, KernelSpan(format), shape);
+  const int resident = kRegistersPerMultiprocessor / (registers * kWarpSize);
+  const int64_t warps = resident / CeilDiv(blocks, multiprocessors);
+  // Where there are several waves anyway, long rows need more warps or the last wave is ragged.
+  const int fewest = format.tiles >= 64 ? 8 : 4;
+  return std::max(fewest, static_cast<int>(std::bit_floor<uint64_t>(warps)));
+}
+
+int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
+  int64_t blocks = 0;
+  for (const GemvJob& job : jobs) {
+    blocks += int64_t{CeilDiv(job.matrix.rows, shape.panels * kPanelRows)} *
+              CeilDiv(job.operand_rows, shape.batch_tiles * kBatchTile);
+  }
+  return blocks;
+}
+
+// Larger blocks read the input less often, and smaller ones fill the device.
+BlockShape ChooseBlockShape(const TileFormat& format, std::span<const GemvJob> jobs,
+                            unsigned operand_rows, int multiprocessors) {
+  constexpr int kTilesToShareInput = 128;  // Per multiprocessor.
+  const auto [small, tall, large] = kBlockShapes;
+  const int64_t blocks = CountBlocks(jobs, tall);
+  if (operand_rows <= kBatchTile || 2 * blocks <= multiprocessors) return small;
+  const bool plenty = blocks > multiprocessors &&
+                      blocks * format.tiles >= int64_t{kTilesToShareInput} * multiprocessors;
+  return plenty ? large : tall;
+}
+
+template <typename Job, typename Projection>
+unsigned Largest(std::span<const Job> jobs, Projection projection) {
+  return std::invoke(projection, *std::ranges::max_element(jobs, {}, projection));
+}
+
+}  // namespace
+
+Operand ChooseOperand(const TileFormat& format, FloatType input) {
+  if (!format.tuned) return Operand::kF32;
+  if (input == FloatType::kE4M3) {
+    return format.element == Element::kBF16 ? Operand::kBF16 : Operand::kF16;
+  }
+  if (format.element == Element::kF16) {
+    return input == FloatType::kF16 ? Operand::kF16 : Operand::kF32;
+  }
+  if (input == FloatType::kBF16) return Operand::kBF16;
+  // Two BF16 terms hold any F16 value exactly.
+  const bool f16 = input == FloatType::kF16 && format.element != Element::kBF16;
+  return f16 ? Operand::kF16 : Operand::kSplitBF16;
+}
+
+unsigned ChooseSlices(const TileFormat& format, int rows, int multiprocessors) {
+  const int warps =
+      WarpsForOneWave(format, kBlockShapes.front(), CeilDiv(rows, kPanelRows), multiprocessors);
+  return std::min({warps, kMaxSlices, format.tiles});
+}
+
+KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
+                    int multiprocessors) {
+  const unsigned operand_rows = Largest(jobs, &GemvJob::operand_rows);
+  const unsigned rows = Largest(jobs, [](const GemvJob& job) { return job.matrix.rows; });
+  const auto grid = [&](unsigned batch_per_block, unsigned panels) {
+    return dim3(CeilDiv(operand_rows, batch_per_block), CeilDiv(rows, panels * kPanelRows),
+                jobs.size());
+  };
+  if (operand == Operand::kF32) {
+    return {GeneralKernel(format.element), {grid(kGeneralBatch, 1), {kWarpSize, kGeneralWarps}}};
+  }
+
+  const BlockShape shape = ChooseBlockShape(format, jobs, operand_rows, multiprocessors);
+  const unsigned slices = std::ranges::min_element(jobs, {}, &GemvJob::slices)->slices;
+  unsigned warps = WarpsForOneWave(format, shape, CountBlocks(jobs, shape), multiprocessors);
+  warps = CeilDiv(slices, CeilDiv(slices, warps));  // The fewest that take no more turns.
+  return {FindTensorCoreKernel(format, operand, shape),
+          {grid(shape.batch_tiles * kBatchTile, shape.panels),
+           {kWarpSize, warps},
+           static_cast<int>(Largest(jobs, &GemvJob::slices)) * SliceBytes(shape)}};
+}
+
+KernelPlan PlanStage(std::span<const StageJob> jobs) {
+  const dim3 grid(CeilDiv(Largest(jobs, &StageJob::padded_columns), kStageThreads * kRunLength),
+                  Largest(jobs, [](const StageJob& job) { return job.input.count; }), jobs.size());
+  return {StageKernel(), {grid, kStageThreads}};
+}
+
+KernelPlan PlanDequantize(const DequantizeArguments& arguments) {
+  const dim3 grid(CeilDiv(arguments.format.tiles, kDequantizeWarps),
+                  CeilDiv(arguments.first_row % kPanelRows + arguments.rows, kPanelRows));
+  return {DequantizeKernel(arguments.format.element), {grid, {kWarpSize, kDequantizeWarps}}};
+}
+
+KernelPlan PlanMix(const Mixture& mixture) {
+  return {MixKernel(), {dim3(CeilDiv(mixture.columns, kMixThreads), mixture.rows), kMixThreads}};
+}
+
+void LoadKernels(const TileFormat& format) {
+  const auto load = [](Kernel kernel, int shared_bytes = 0) {
+    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+          "load a kernel");
+  };
+  load(StageKernel());
+  load(MixKernel());
+  load(GeneralKernel(format.element));
+  load(DequantizeKernel(format.element));
+  if (!format.tuned) return;
+  for (const Operand operand : {Operand::kF16, Operand::kBF16}) {
+    for (const BlockShape shape : kBlockShapes) {
+      const Kernel kernel = FindTensorCoreKernel(format, operand, shape);
+      if (kernel != nullptr) load(kernel, kMaxSlices * SliceBytes(shape));
+    }
+  }
+}
+
+}  // namespace qlinear::cuda

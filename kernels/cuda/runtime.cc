@@ -1,0 +1,67 @@
+#include "kernels/cuda/runtime.h"
+
+#include "base/error.h"
+
+namespace qlinear::cuda {
+
+void Check(cudaError_t result, std::string_view action) {
+  if (result == cudaSuccess) [[likely]] {
+    return;
+  }
+  Fail(result == cudaErrorMemoryAllocation ? Code::kResourceExhausted : Code::kUnavailable,
+       "CUDA failed to {}: {}", action, cudaGetErrorString(result));
+}
+
+Stream NewStream(bool urgent) {
+  int lowest = 0;
+  int highest = 0;
+  Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "list stream priorities");
+  cudaStream_t stream = nullptr;
+  Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? highest : lowest),
+        "create a stream");
+  return Stream(stream);
+}
+
+PinnedMemory AllocatePinned(int64_t bytes) {
+  void* memory = nullptr;
+  Check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "pin host memory");
+  return PinnedMemory(static_cast<uint8_t*>(memory));
+}
+
+void PoolReleaser::operator()(uint8_t* memory) const {
+  cudaSetDevice(device);
+  cudaFreeAsync(memory, cudaStreamPerThread);
+  cudaStreamSynchronize(cudaStreamPerThread);  // Lets the pool hand the memory back.
+}
+
+DeviceMemory AllocateOnDevice(int64_t bytes, const void* contents) {
+  PoolReleaser releaser;
+  Check(cudaGetDevice(&releaser.device), "find the current device");
+  void* address = nullptr;
+  Check(cudaMallocAsync(&address, bytes, cudaStreamPerThread),
+        fmt::format("allocate {} bytes", bytes));
+  DeviceMemory memory(static_cast<uint8_t*>(address), releaser);
+  if (contents != nullptr) {
+    Check(cudaMemcpyAsync(address, contents, bytes, cudaMemcpyHostToDevice, cudaStreamPerThread),
+          "upload");
+  }
+  Check(cudaStreamSynchronize(cudaStreamPerThread), "upload");
+  return memory;
+}
+
+void Launch(Kernel kernel, const LaunchShape& shape, const void* argument, cudaStream_t stream,
+            bool overlap) {
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = shape.grid,
+                                  .blockDim = shape.block,
+                                  .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
+                                  .stream = stream,
+                                  .attrs = &attribute,
+                                  .numAttrs = overlap ? 1U : 0U};
+  void* arguments = const_cast<void*>(argument);
+  Check(cudaLaunchKernelExC(&config, kernel, &arguments), "launch a kernel");
+}
+
+}  // namespace qlinear::cuda

@@ -1,0 +1,49 @@
+// Owners and checked calls for the CUDA runtime.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "kernels/cuda/kernels.h"
+
+namespace qlinear::cuda {
+
+// Throws RESOURCE_EXHAUSTED where memory ran out, and UNAVAILABLE for any other failure.
+void Check(cudaError_t result, std::string_view action);
+
+template <auto kRelease>
+struct Releaser {
+  void operator()(auto* handle) const { kRelease(handle); }
+};
+
+using Stream = std::unique_ptr<CUstream_st, Releaser<cudaStreamDestroy>>;
+Stream NewStream(bool urgent);
+
+// Host memory that kernels reach under the same address.
+using PinnedMemory = std::unique_ptr<uint8_t, Releaser<cudaFreeHost>>;
+PinnedMemory AllocatePinned(int64_t bytes);
+
+// From the device's pool. Unlike cudaMalloc it does not round up to 2 MiB, and unlike cudaFree its
+// release does not wait for the whole device. No kernel may still be using it by then.
+struct PoolReleaser {
+  int device = 0;
+  void operator()(uint8_t* memory) const;
+};
+using DeviceMemory = std::unique_ptr<uint8_t, PoolReleaser>;
+// On the current device. Filled from `contents`, unless that is null.
+DeviceMemory AllocateOnDevice(int64_t bytes, const void* contents = nullptr);
+
+struct LaunchShape {
+  dim3 grid;
+  dim3 block;
+  int shared_bytes = 0;
+};
+
+// With `overlap`, the kernel may start before the one ahead of it has ended (sm_90 and newer).
+void Launch(Kernel kernel, const LaunchShape& shape, const void* argument, cudaStream_t stream,
+            bool overlap);
+
+}  // namespace qlinear::cuda
