@@ -1,0 +1,95 @@
+#include "proto/wire.h"
+
+#include <absl/synchronization/mutex.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include <string>
+#include <vector>
+
+namespace qlinear {
+
+std::optional<FloatType> FromWire(v1::DataType type) {
+  switch (type) {
+    case v1::DATA_TYPE_F16: return FloatType::kF16;
+    case v1::DATA_TYPE_BF16: return FloatType::kBF16;
+    case v1::DATA_TYPE_F32: return FloatType::kF32;
+    case v1::DATA_TYPE_F8_E4M3: return FloatType::kE4M3;
+    default: return std::nullopt;
+  }
+}
+
+v1::DataType ToWire(FloatType type) {
+  switch (type) {
+    case FloatType::kF16: return v1::DATA_TYPE_F16;
+    case FloatType::kBF16: return v1::DATA_TYPE_BF16;
+    case FloatType::kF32: return v1::DATA_TYPE_F32;
+    case FloatType::kE4M3: return v1::DATA_TYPE_F8_E4M3;
+    default: return v1::DATA_TYPE_UNSPECIFIED;
+  }
+}
+
+absl::Status FromWire(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+grpc::Status ToWire(const absl::Status& status) {
+  // A status travels in headers, whose size clients limit.
+  constexpr size_t kLongestMessage = 2000;
+  return {static_cast<grpc::StatusCode>(status.code()),
+          std::string(status.message().substr(0, kLongestMessage))};
+}
+
+Time FromWire(std::chrono::system_clock::time_point deadline) {
+  const auto left = deadline - std::chrono::system_clock::now();
+  return left > std::chrono::years(1) ? Time::max() : Clock::now() + left;
+}
+
+gpr_timespec ToWire(Time deadline) {
+  if (deadline == Time::max()) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  const std::chrono::nanoseconds left = deadline - Clock::now();
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                      gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
+}
+
+void Describe(v1::Tensor& tensor, FloatType type, int64_t rows, int64_t columns) {
+  tensor.set_dtype(ToWire(type));
+  tensor.add_shape(rows);
+  tensor.add_shape(columns);
+}
+
+void SetStatus(v1::Result& result, const absl::Status& status) {
+  result.clear_response();
+  result.set_code(status.raw_code());
+  result.set_message(std::string(status.message()));
+}
+
+grpc::Slice Encode(const google::protobuf::MessageLite& message) {
+  grpc_slice slice = grpc_slice_malloc(message.ByteSizeLong());
+  message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(slice));
+  return {slice, grpc::Slice::STEAL_REF};
+}
+
+bool Decode(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message) {
+  return grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&buffer, &message)
+      .ok();
+}
+
+std::pair<grpc::ByteBuffer, int> Outbox::Take(bool join) {
+  // Small enough for the other side to start on one message while the next is on its way.
+  constexpr size_t kMaxJoinedBytes = 128 * kKiB;
+  std::vector<grpc::Slice> joined;
+  size_t bytes = 0;
+  do {
+    bytes += messages_.front().size();
+    joined.push_back(std::move(messages_.front()));
+    messages_.pop_front();
+  } while (join && !empty() && bytes + messages_.front().size() <= kMaxJoinedBytes &&
+           joined.size() < kMaxCallsPerMessage);
+  return {grpc::ByteBuffer(joined.data(), joined.size()), joined.size()};
+}
+
+void TurnOffDeadlockDetection() {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+}
+
+}  // namespace qlinear

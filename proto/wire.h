@@ -1,0 +1,107 @@
+// What the server and the client both need to speak the API over gRPC's completion queues.
+#pragma once
+
+#include <absl/status/status.h>
+#include <google/protobuf/message_lite.h>
+#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/slice.h>
+#include <grpcpp/support/status.h>
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/clock.h"
+#include "kernels/format/float_type.h"
+#include "qlinear/v1/linear.pb.h"
+
+namespace qlinear {
+
+// The API's limits. docs/operations.md explains them.
+inline constexpr int64_t kMaxRequestBytes = 128 * kMiB;
+inline constexpr int64_t kMaxReplyBytes = 256 * kMiB;
+inline constexpr int kMaxRows = 4096;
+inline constexpr int kMaxLayersPerCall = 64;
+inline constexpr int kMaxCallsPerMessage = 256;
+
+inline constexpr const char* kMaxRowsTrailer = "qlinear-max-rows";
+
+inline constexpr const char* kGemvPath = "/qlinear.v1.LinearService/Gemv";
+inline constexpr const char* kFeedForwardPath = "/qlinear.v1.LinearService/FeedForward";
+inline constexpr const char* kComputePath = "/qlinear.v1.LinearService/Compute";
+
+// For both ends of a connection.
+inline constexpr auto kTransportArguments = std::to_array<std::pair<const char*, int>>({
+    // Keepalive goes on while a stream is quiet.
+    {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+    {GRPC_ARG_ENABLE_CHANNELZ, 0},
+});
+
+std::optional<FloatType> FromWire(v1::DataType type);
+v1::DataType ToWire(FloatType type);
+absl::Status FromWire(const grpc::Status& status);
+grpc::Status ToWire(const absl::Status& status);
+// gRPC's deadlines are on the system clock.
+Time FromWire(std::chrono::system_clock::time_point deadline);
+gpr_timespec ToWire(Time deadline);
+
+// Sets all but the data.
+void Describe(v1::Tensor& tensor, FloatType type, int64_t rows, int64_t columns);
+// Makes it the result of a failed call.
+void SetStatus(v1::Result& result, const absl::Status& status);
+
+grpc::Slice Encode(const google::protobuf::MessageLite& message);
+// Empties the buffer. False if it is malformed.
+bool Decode(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message);
+
+// Encoded messages that wait for their turn to be written.
+class Outbox {
+ public:
+  bool empty() const { return messages_.empty(); }
+  void Add(grpc::Slice message) { messages_.push_back(std::move(message)); }
+  void Clear() { messages_.clear(); }
+  // The oldest messages, and how many. Protobuf reads two messages in a row as one with the items
+  // of both, so with `join`, Compute messages that have piled up leave in one write, without a
+  // copy.
+  std::pair<grpc::ByteBuffer, int> Take(bool join);
+
+ private:
+  std::deque<grpc::Slice> messages_;
+};
+
+// An operation's tag on a completion queue. It keeps its owner alive until the operation completes.
+class Tag {
+ public:
+  explicit Tag(std::function<void(bool ok)> on_completion)
+      : on_completion_(std::move(on_completion)) {}
+
+  void* Arm(std::shared_ptr<void> owner) {
+    owner_ = std::move(owner);
+    return this;
+  }
+  // For an operation that will never complete.
+  void Disarm() { owner_.reset(); }
+
+  static void Complete(void* tag, bool ok) {
+    Tag& self = *static_cast<Tag*>(tag);
+    const std::shared_ptr<void> owner = std::move(self.owner_);
+    self.on_completion_(ok);
+  }
+
+ private:
+  std::function<void(bool)> on_completion_;
+  std::shared_ptr<void> owner_;
+};
+
+// The deadline that only polls a completion queue. "Now" would be rounded up, and sleep for 1 ms.
+inline gpr_timespec Immediately() { return gpr_time_0(GPR_CLOCK_MONOTONIC); }
+
+// Debian builds Abseil with deadlock detection, which slows every lock in gRPC.
+void TurnOffDeadlockDetection();
+
+}  // namespace qlinear

@@ -1,0 +1,36 @@
+# The command-line client reads tensors from files with this too.
+add_library(qlinear_safetensors checkpoint/file.cc checkpoint/safetensors.cc checkpoint/tensor.cc
+  checkpoint/unpack.cc)
+target_link_libraries(qlinear_safetensors PUBLIC qlinear_format nlohmann_json::nlohmann_json)
+
+# Everything that runs without gRPC.
+add_library(qlinear_engine
+  checkpoint/checkpoint.cc checkpoint/config.cc checkpoint/gguf.cc checkpoint/layer_finder.cc
+  checkpoint/layer_tensors.cc checkpoint/pattern.cc
+  checkpoint/schemes/auto_round.cc checkpoint/schemes/awq.cc checkpoint/schemes/block_fp8.cc
+  checkpoint/schemes/compressed_tensors.cc checkpoint/schemes/deepspeed.cc
+  checkpoint/schemes/eetq.cc checkpoint/schemes/fpx.cc checkpoint/schemes/gguf_blocks.cc
+  checkpoint/schemes/gptq.cc checkpoint/schemes/mxfp4.cc checkpoint/schemes/scheme.cc
+  checkpoint/schemes/w4afp8.cc
+  model/block_finder.cc model/loader.cc model/model.cc model/model_types.cc model/registry.cc
+  engine/call.cc engine/engine.cc engine/pass.cc)
+target_link_libraries(qlinear_engine
+  PUBLIC qlinear_kernels qlinear_safetensors absl::flat_hash_map
+  PRIVATE PkgConfig::pcre2)
+
+add_library(qlinear_server
+  rpc/access.cc rpc/compute_handlers.cc rpc/dequantize_handler.cc rpc/event_loop.cc
+  rpc/health_handlers.cc rpc/model_handlers.cc rpc/parse.cc rpc/reflection_handler.cc rpc/rpc.cc
+  rpc/rpc_server.cc rpc/validation.cc
+  telemetry/http_server.cc telemetry/metrics.cc options.cc server.cc)
+target_link_libraries(qlinear_server
+  PUBLIC qlinear_engine qlinear_proto
+  PRIVATE CLI11::CLI11 OpenSSL::SSL PkgConfig::httplib prometheus-cpp::core)
+
+add_executable(qlinear-server main.cc)
+target_link_libraries(qlinear-server PRIVATE qlinear_server)
+
+set_source_files_properties(main.cc options.cc telemetry/metrics.cc
+  PROPERTIES COMPILE_DEFINITIONS QLINEAR_VERSION="${PROJECT_VERSION}")
+# It runs once, and optimizing it takes long.
+set_source_files_properties(options.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,126 @@
+// Runs calls on a back end's lanes.
+//
+// A decode call takes a free lane at once, on the thread that submits it, and that thread polls for
+// its end: the kernel takes less time than waking another thread would. When all lanes are busy,
+// calls queue, and those with equal operations share the next lane. Long work runs on workers with
+// lanes of their own, so it never holds up a decode call.
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "kernels/backend.h"
+#include "server/engine/call.h"
+#include "server/engine/pass.h"
+
+namespace qlinear {
+
+// The most rows that queued calls are merged to, and the most that a decode call has.
+inline constexpr int kMaxDecodeRows = 16;
+
+struct PassReport {
+  const Model& model;
+  int calls = 0;
+  int rows = 0;
+  int64_t weight_bytes = 0;
+};
+
+struct EngineOptions {
+  int lanes = 8;
+  int64_t lane_bytes = 16 * kMiB;
+  int bulk_lanes = 2;
+  int64_t bulk_lane_bytes = 64 * kMiB;
+  size_t max_queued_calls = 4096;
+  // Device work that takes longer has hung.
+  Duration hang_timeout = std::chrono::seconds(20);
+
+  // Both are called on any thread.
+  std::function<void(const PassReport&)> on_pass = [](const PassReport&) {};
+  // Called once, when the device has failed for good. Every call fails with UNAVAILABLE from then
+  // on.
+  std::function<void(const absl::Status&)> on_fault = [](const absl::Status&) {};
+};
+
+// Thread-safe. Every call must have finished before the engine is destroyed.
+class Engine {
+  struct Flight;
+
+ public:
+  // The lanes that one thread has started. It must keep calling Poll while it has any.
+  class Poller {
+   public:
+    bool busy() const { return !flights_.empty(); }
+
+   private:
+    friend class Engine;
+    std::vector<Flight*> flights_;
+  };
+
+  Engine(Backend& backend, EngineOptions options);
+  ~Engine();
+
+  // Never blocks. Without a poller, a worker runs the call.
+  void Submit(Call& call, Poller* poller);
+  // Finishes the calls whose device work is done. True if there were any.
+  bool Poll(Poller& poller);
+
+  // Appends rows of a layer's weights to `output`, and calls `done` on a worker. The layer and
+  // `output` must last until then.
+  void Dequantize(const Layer& layer, int first_row, int rows, FloatType type, std::string& output,
+                  std::function<void(absl::Status)> done);
+
+  // Runs other long work on a worker.
+  void Offload(std::function<void()> work) { bulk_workers_.Post(std::move(work)); }
+
+  // Runs device work, and turns what it throws into a status. Notes a fault of the device.
+  absl::Status Guard(absl::FunctionRef<void()> work);
+
+  bool faulted() const { return faulted_; }
+  int lanes() const { return static_cast<int>(flights_.size()); }
+  int lanes_in_use() const;
+  int queued_calls() const;
+
+ private:
+  using Finished = absl::InlinedVector<Segment, kMaxDecodeRows>;
+
+  void SubmitBulk(Call& call);
+  absl::Status RunInPieces(Call& call, Flight& flight);
+  absl::Status WithBulkFlight(const std::function<absl::Status(Flight&)>& work);
+
+  void Dispatch(Flight& flight, Poller* poller);
+  bool Advance(Flight& flight);
+  bool Refill(Flight& flight, Finished& finished);
+
+  void Launch(Flight& flight);
+  bool Landed(Flight& flight);
+  void AwaitLanding(Flight& flight);
+  void Collect(Flight& flight);
+
+  Backend& backend_;
+  EngineOptions options_;
+  std::vector<std::unique_ptr<Flight>> flights_;
+  std::atomic<bool> faulted_ = false;
+
+  mutable std::mutex mutex_;
+  std::vector<Flight*> free_;
+  std::vector<Flight*> free_bulk_;
+  std::deque<Call*> queue_;
+  size_t queued_bulk_ = 0;
+
+  // Last, so that they stop first.
+  ThreadPool decode_workers_;
+  ThreadPool bulk_workers_;
+};
+
+}  // namespace qlinear

@@ -1,0 +1,81 @@
+#include <absl/strings/numbers.h>
+
+#include <cstdlib>
+#include <memory>
+#include <set>
+
+#include "base/log.h"
+#include "base/machine.h"
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/cuda_backend.h"
+#include "server/server.h"
+
+namespace qlinear {
+namespace {
+
+std::unique_ptr<Backend> OpenDevice(const std::string& name) {
+  if (name == "auto" && !MachineHasGpu()) {
+    Log(Level::kWarning, "no GPU is available, so the CPU serves");
+    return NewCpuBackend(UsableCores());
+  }
+  if (name == "cpu") return NewCpuBackend(UsableCores());
+  int index = 0;
+  Require(name == "auto" || name == "cuda" ||
+              (name.starts_with("cuda:") && absl::SimpleAtoi(name.substr(5), &index) && index >= 0),
+          "expected a --device of auto, cpu or cuda[:N], found {}", Quoted(name));
+  return NewCudaBackend(index);
+}
+
+void Check(const LoadOptions& options, TileOrder order) {
+  const std::unique_ptr<Model> model = InspectModel(options, order);
+  const auto row = [](const auto&... cells) {
+    fmt::print("{:>8} {:>8}  {:<22} {:<12} {:>12}  {}\n", cells...);
+  };
+  row("N", "K", "format", "kernel", "bytes", "layer");
+  for (const Layer& layer : model->layers()) {
+    row(layer.out_features(), layer.in_features(), layer.format, layer.KernelName(order),
+        layer.bytes(), Printable(layer.name));
+  }
+  for (const Block& block : model->blocks()) {
+    fmt::print("block {}{}\n", Printable(block.name),
+               block.routed ? fmt::format(", {} experts", block.mlps.size()) : "");
+  }
+  fmt::print("{}: {} layers and {} blocks need {} bytes ({:.1f} MiB) on the {}\n", model->name(),
+             model->layers().size(), model->blocks().size(), model->bytes(),
+             static_cast<double>(model->bytes()) / kMiB, order == TileOrder::kSimd ? "CPU" : "GPU");
+}
+
+int Run(const ServerOptions& options) {
+  std::set<std::string> names;
+  for (const LoadOptions& model : options.models) {
+    const std::string name = ModelName(model);
+    Require(options.check || names.insert(name).second,
+            "two models are named {:?}: tell them apart with --model NAME=PATH", name);
+    if (options.check)
+      Check(model, options.device == "cpu" ? TileOrder::kSimd : TileOrder::kTensorCore);
+  }
+  if (options.check) return EXIT_SUCCESS;
+
+  PrepareProcess();
+  const std::unique_ptr<Backend> backend = OpenDevice(options.device);
+  Log(Level::kInfo, "starting",
+      {{"version", QLINEAR_VERSION},
+       {"device", backend->device()},
+       {"hardware", backend->hardware()}});
+  return Serve(options, *backend);
+}
+
+}  // namespace
+}  // namespace qlinear
+
+int main(int argc, char** argv) {
+  using namespace qlinear;
+  int exit_code = EXIT_FAILURE;
+  const absl::Status status = Catch([&] {
+    const ServerOptions options = ParseCommandLine(argc, argv);
+    if (options.log_format == "json") LogAsJson();
+    exit_code = Run(options);
+  });
+  if (!status.ok()) Log(Level::kError, "cannot start", {{"cause", MessageOf(status)}});
+  return exit_code;
+}

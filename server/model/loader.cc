@@ -1,0 +1,194 @@
+#include "server/model/loader.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <algorithm>
+#include <cctype>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/thread_pool.h"
+#include "kernels/format/quantizer.h"
+#include "server/checkpoint/checkpoint.h"
+#include "server/checkpoint/pattern.h"
+#include "server/model/block_finder.h"
+
+namespace qlinear {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+// Names become metric labels and parts of other names, so they stay plain.
+bool IsNameCharacter(unsigned char c) {
+  return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-';
+}
+
+std::string NameFromPath(const fs::path& given) {
+  const fs::path path = (fs::absolute(given) / "").lexically_normal().parent_path();
+  std::string name = fs::is_directory(path) ? path.filename() : path.stem();
+  // In the Hugging Face cache: models--<owner>--<name>/snapshots/<revision>.
+  for (const std::string part : path) {
+    if (part.starts_with("models--")) name = part.substr(part.rfind("--") + 2);
+  }
+  std::ranges::replace_if(name, std::not_fn(IsNameCharacter), '_');
+  return name;
+}
+
+// Counts a load's bytes: it holds back new layers while too many are being unpacked, and logs how
+// far it has come.
+class Progress {
+ public:
+  Progress(std::string model, int64_t total) : model_(std::move(model)), total_(total) {}
+
+  template <typename Work>
+  void Run(int64_t bytes, Work work) {
+    Begin(bytes);
+    const absl::Cleanup at_exit = [&] { End(bytes); };
+    work();
+  }
+
+ private:
+  // As stored. Unpacking and tiling take about four times that.
+  static constexpr int64_t kMaxBytesInProgress = 384 * kMiB;
+
+  void Begin(int64_t bytes) {
+    std::unique_lock lock(mutex_);
+    room_.wait(lock,
+               [&] { return in_progress_ == 0 || in_progress_ + bytes <= kMaxBytesInProgress; });
+    in_progress_ += bytes;
+  }
+
+  void End(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    in_progress_ -= bytes;
+    done_ += bytes;
+    room_.notify_all();
+    if (Clock::now() - last_report_ < 2s) return;
+    last_report_ = Clock::now();
+    Log(Level::kInfo, "loading",
+        {{"model", model_}, {"read_mib", done_ / kMiB}, {"of_mib", total_ / kMiB}});
+  }
+
+  std::string model_;
+  int64_t total_;
+  std::mutex mutex_;
+  std::condition_variable room_;
+  int64_t in_progress_ = 0;
+  int64_t done_ = 0;
+  Time last_report_ = Clock::now();
+};
+
+class Loader {
+ public:
+  explicit Loader(const LoadOptions& options)
+      : options_(options),
+        name_(ModelName(options)),
+        scheme_(options.quantize.empty() ? std::nullopt
+                                         : std::optional(QuantizeScheme::Parse(options.quantize))),
+        keep_dense_(options.keep_dense, "keep-dense"),
+        checkpoint_(options.path, options.root) {
+    const Pattern wanted(options.layers, "layers");
+    for (const StoredLayer& layer : checkpoint_.layers()) {
+      if (wanted.IsFoundIn(layer.name())) selected_.push_back(&layer);
+    }
+    Require(!checkpoint_.layers().empty(), "{}: it holds no linear layer", options.path.string());
+    Require(!selected_.empty(), "{}: none of its {} layers, such as {}, matches {}",
+            options.path.string(), checkpoint_.layers().size(),
+            Quoted(checkpoint_.layers().back().name()), Quoted(options.layers));
+  }
+
+  // Within a few percent, but for GGUF's K-quants, which grow by up to a third.
+  int64_t EstimateBytes() const {
+    int64_t bytes = 0;
+    for (const StoredLayer* layer : selected_) {
+      if (const QuantizeScheme* scheme = SchemeFor(*layer)) {
+        const Tensor& weight = layer->tensors.all().at("weight");
+        bytes += CheckedProduct(weight.shape, 1).value_or(0) / 8 * InfoOf(scheme->element).bits;
+      } else {
+        bytes += layer->tensors.stored_bytes();
+      }
+    }
+    return bytes;
+  }
+
+  template <typename Upload>
+  std::unique_ptr<Model> Load(TileOrder order, Upload upload) const {
+    int64_t total = 0;
+    for (const StoredLayer* layer : selected_) total += layer->tensors.stored_bytes();
+    Progress progress(name_, total);
+    std::vector<Layer> layers(selected_.size());
+    ThreadPool(UsableCores() - 1).ParallelFor(std::ssize(layers), [&](int64_t i) {
+      const StoredLayer& stored = *selected_[i];
+      progress.Run(stored.tensors.stored_bytes(), [&] {
+        if (options_.cancelled()) Fail(Code::kCancelled, "the load of {} was cancelled", name_);
+        Quantized read{checkpoint_.Read(stored)};
+        if (const QuantizeScheme* scheme = SchemeFor(stored)) read = Quantize(read.matrix, *scheme);
+        layers[i] = {stored.name(), read.matrix.FormatName(), read.relative_error,
+                     upload(Tile(read.matrix, order))};
+      });
+    });
+    auto model = std::make_unique<Model>(name_, options_.path, std::move(layers));
+    model->SetBlocks(FindBlocks(*model, checkpoint_));
+    return model;
+  }
+
+ private:
+  const QuantizeScheme* SchemeFor(const StoredLayer& layer) const {
+    if (!scheme_ || !layer.tensors.IsDense()) return nullptr;
+    const bool kept = !options_.keep_dense.empty() && keep_dense_.IsFoundIn(layer.name());
+    return kept ? nullptr : &*scheme_;
+  }
+
+  const LoadOptions& options_;
+  std::string name_;
+  std::optional<QuantizeScheme> scheme_;
+  Pattern keep_dense_;
+  Checkpoint checkpoint_;
+  std::vector<const StoredLayer*> selected_;
+};
+
+}  // namespace
+
+std::string ModelName(const LoadOptions& options) {
+  constexpr size_t kLongest = 128;
+  const std::string name =
+      options.name.empty() ? NameFromPath(options.path).substr(0, kLongest) : options.name;
+  Require(!name.empty() && name.size() <= kLongest && std::ranges::all_of(name, IsNameCharacter),
+          "a model's name is 1 to {} letters, digits, '.', '_' and '-', found {}", kLongest,
+          Quoted(name));
+  return name;
+}
+
+std::unique_ptr<Model> LoadModel(const LoadOptions& options, Backend& backend) {
+  const Time start = Clock::now();
+  const Loader loader(options);
+  const MemoryUse memory = backend.memory();
+  if (const int64_t needed = loader.EstimateBytes(); needed > memory.total - memory.used) {
+    Fail(Code::kResourceExhausted, "{} needs about {} bytes on {}, and {} are free",
+         options.path.string(), needed, backend.device(), memory.total - memory.used);
+  }
+  auto model = loader.Load(backend.tile_order(),
+                           [&](TiledMatrix matrix) { return backend.Upload(std::move(matrix)); });
+  Log(Level::kInfo, "loaded",
+      {{"model", model->name()},
+       {"layers", std::ssize(model->layers())},
+       {"blocks", std::ssize(model->blocks())},
+       {"bytes", model->bytes()},
+       {"milliseconds", (Clock::now() - start) / 1ms}});
+  return model;
+}
+
+std::unique_ptr<Model> InspectModel(const LoadOptions& options, TileOrder order) {
+  return Loader(options).Load(order, [](TiledMatrix matrix) {
+    return std::make_unique<Weights>(std::move(matrix.layout));
+  });
+}
+
+}  // namespace qlinear

@@ -1,0 +1,56 @@
+#include "server/model/model.h"
+
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+
+namespace qlinear {
+
+const char* Layer::KernelName(TileOrder order) const {
+  if (order == TileOrder::kSimd) return "cpu";
+  return weights->layout().format.tuned ? "tensor-core" : "general";
+}
+
+const char* Block::FormulaName() const {
+  constexpr std::array kNames{"identity", "relu", "gelu", "gelu_tanh", "silu"};
+  if (!formula) return "";
+  return formula->clamp > 0 ? "clamped_swiglu" : kNames[static_cast<int>(formula->activation)];
+}
+
+Model::Model(std::string name, std::string path, std::vector<Layer> layers)
+    : name_(std::move(name)), path_(std::move(path)), layers_(std::move(layers)) {
+  for (const Layer& layer : layers_) layer_by_name_[layer.name] = &layer;
+}
+
+int64_t Model::bytes() const {
+  int64_t bytes = 0;
+  for (const Layer& layer : layers_) bytes += layer.bytes();
+  return bytes;
+}
+
+const Layer* Model::FindLayer(const std::string& name) const {
+  const auto found = layer_by_name_.find(name);
+  return found == layer_by_name_.end() ? nullptr : found->second;
+}
+
+const Layer& Model::GetLayer(const std::string& name) const {
+  if (const Layer* layer = FindLayer(name)) return *layer;
+  Fail(Code::kNotFound, "model {:?} has no layer {}; it has {} layers, such as {}", name_,
+       Quoted(name), layers_.size(), Quoted(layers_.back().name));
+}
+
+const Block& Model::GetBlock(const std::string& name) const {
+  if (const auto found = block_by_name_.find(name); found != block_by_name_.end()) {
+    return *found->second;
+  }
+  Fail(Code::kNotFound, "model {:?} has no block {}; it has {} blocks{}", name_, Quoted(name),
+       blocks_.size(), blocks_.empty() ? "" : ", such as " + Quoted(blocks_.front().name));
+}
+
+void Model::SetBlocks(std::vector<Block> blocks) {
+  blocks_ = std::move(blocks);
+  for (const Block& block : blocks_) block_by_name_[block.name] = &block;
+}
+
+}  // namespace qlinear

@@ -1,0 +1,230 @@
+// Gemv and FeedForward, as unary RPCs and on the Compute stream.
+#include <chrono>
+#include <mutex>
+#include <utility>
+
+#include "server/rpc/event_loop.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/parse.h"
+#include "server/rpc/validation.h"
+
+namespace qlinear {
+namespace {
+
+// Parsing a larger message would hold up the other calls of an event loop's thread.
+constexpr size_t kMaxInlineParseBytes = 512 * kKiB;
+
+// The message counts as in flight while it waits for a worker.
+void OffloadMessage(Rpc& rpc, grpc::ByteBuffer& message,
+                    std::function<void(grpc::ByteBuffer&)> work) {
+  auto waiting = std::make_shared<std::pair<grpc::ByteBuffer, Budget::Charge>>();
+  waiting->second = rpc.budget().Record(static_cast<int64_t>(message.Length()));
+  waiting->first.Swap(&message);
+  rpc.Offload([waiting, work = std::move(work)] {
+    waiting->second.reset();
+    work(waiting->first);
+  });
+}
+
+// A call from its admission to its reply. It owns itself in between.
+class WireCall : public Call {
+ public:
+  WireCall(Rpc& rpc, v1::Call request, Time expiry)
+      : rpc_(rpc.shared_from_this()), request_(std::move(request)) {
+    deadline = expiry;
+  }
+
+  static void Start(std::unique_ptr<WireCall> call) {
+    const Context& server = call->rpc_->server();
+    absl::Status status = Catch([&] { call->Admit(server); });
+    WireCall& self = *call.release();
+    if (status.ok()) {
+      server.engine.Submit(self, EventLoop::ThisPoller());
+    } else {
+      self.Finish(std::move(status));
+    }
+  }
+
+  bool Cancelled() const final { return rpc_->cancelled(); }
+
+  void Finish(absl::Status status) final {
+    const std::unique_ptr<WireCall> self(this);
+    CallReport report{.code = status.code(), .on_device = on_device};
+    if (model != nullptr) report.model = model->name();
+    if (started != Time()) report.queued = started - submitted;
+    Reply(std::move(status), report);
+    model.reset();  // Before the RPC, whose end lets the server go.
+  }
+
+ protected:
+  virtual void Reply(absl::Status status, CallReport report) = 0;
+
+  std::shared_ptr<Rpc> rpc_;
+  v1::Call request_;
+  v1::ComputeResponse response_;
+  v1::Result& result_ = *response_.add_results();
+  Budget::Charge charge_;
+
+ private:
+  void Admit(const Context& server) {
+    ThrowIfError(server.Readiness());
+    PrepareCall(request_, server.registry, server.budget.LimitFor(kMaxReplyBytes), *this, result_);
+    charge_ = rpc_->budget().Reserve(rows * (operation.input_bytes() + operation.reply_bytes()));
+  }
+};
+
+class UnaryCall final : public WireCall {
+ public:
+  using WireCall::WireCall;
+
+ private:
+  void Reply(absl::Status status, CallReport report) override {
+    std::optional<grpc::Slice> reply;
+    if (status.ok())
+      reply = result_.has_gemv() ? Encode(result_.gemv()) : Encode(result_.feed_forward());
+    if (result_.max_rows() > 0)
+      rpc_->AddTrailer(kMaxRowsTrailer, std::to_string(result_.max_rows()));
+    rpc_->Finish(std::move(status), report, std::move(reply), std::move(charge_));
+  }
+};
+
+template <auto kMutableRequest>
+class UnaryHandler final : public Handler {
+ public:
+  using Handler::Handler;
+
+  void OnMessage(grpc::ByteBuffer& message) override {
+    if (message.Length() <= kMaxInlineParseBytes) return Start(message);
+    OffloadMessage(rpc_, message, [this](grpc::ByteBuffer& large) { Start(large); });
+  }
+
+ private:
+  void Start(grpc::ByteBuffer& message) {
+    v1::Call request;
+    ParseRequest(message, *(request.*kMutableRequest)());
+    WireCall::Start(std::make_unique<UnaryCall>(rpc_, std::move(request), rpc_.deadline()));
+  }
+};
+
+class ComputeHandler final : public Handler {
+ public:
+  using Handler::Handler;
+
+  void OnMessage(grpc::ByteBuffer& message) override {
+    const Time arrived = Clock::now();
+    ++open_;
+    if (message.Length() <= kMaxInlineParseBytes) return StartCalls(message, arrived, true);
+    OffloadMessage(rpc_, message,
+                   [=, this](grpc::ByteBuffer& large) { StartCalls(large, arrived, false); });
+    ReadOn();
+  }
+
+  void OnInputEnd() override { End(absl::OkStatus()); }
+  void OnWritten() override { Advance(); }
+  void OnPhaseChange() override {
+    if (rpc_.server().stopping()) End(rpc_.server().Readiness());
+  }
+
+ private:
+  // Past either of these, the stream is not read until replies have left.
+  static constexpr size_t kMaxOpenCalls = 1024;
+  static constexpr int64_t kMaxOpenBytes = 64 * kMiB;
+
+  class StreamCall final : public WireCall {
+   public:
+    StreamCall(ComputeHandler& stream, v1::Call request, Time arrived)
+        : WireCall(stream.rpc_, std::move(request), stream.deadline_),
+          stream_(stream),
+          arrived_(arrived) {
+      constexpr uint64_t kLongestTimeout = uint64_t{1} << 40;  // Microseconds: 12 days.
+      if (const uint64_t timeout = request_.timeout_us();
+          timeout > 0 && timeout < kLongestTimeout) {
+        deadline = std::min(deadline, arrived + std::chrono::microseconds(timeout));
+      }
+    }
+
+   private:
+    void Reply(absl::Status status, CallReport report) override {
+      result_.set_id(request_.id());
+      if (!status.ok()) SetStatus(result_, status);
+      rpc_->Write(Encode(response_), std::move(charge_));
+      report.rpc = request_.has_feed_forward() ? "Compute.FeedForward" : "Compute.Gemv";
+      report.total = Clock::now() - arrived_;
+      rpc_->server().metrics.Record(report);
+      stream_.Close();
+    }
+
+    ComputeHandler& stream_;
+    Time arrived_;
+  };
+
+  void StartCalls(grpc::ByteBuffer& message, Time arrived, bool then_read) {
+    v1::ComputeRequest request;
+    absl::Status status = Catch([&] {
+      ParseRequest(message, request);
+      if (request.calls_size() <= kMaxCallsPerMessage) return;
+      Fail(Code::kResourceExhausted, "the limit is {} calls in a message, found {}",
+           kMaxCallsPerMessage, request.calls_size());
+    });
+    if (!status.ok()) {
+      request.Clear();
+      End(std::move(status));
+    }
+    open_ += request.calls_size();
+    for (v1::Call& call : *request.mutable_calls()) {
+      WireCall::Start(std::make_unique<StreamCall>(*this, std::move(call), arrived));
+    }
+    // Only now: the device works while gRPC gets ready for the next message.
+    if (then_read) ReadOn();
+    Close();
+  }
+
+  void ReadOn() {
+    may_read_ = true;
+    Advance();
+  }
+
+  void Close() {
+    --open_;
+    Advance();
+  }
+
+  // Calls that are open still get their replies.
+  void End(absl::Status status) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (!ending_) ending_ = std::move(status);
+    }
+    Advance();
+  }
+
+  void Advance() {
+    const std::lock_guard lock(mutex_);
+    if (ending_) {
+      if (open_ == 0) rpc_.Finish(*ending_);
+    } else if (open_ + rpc_.unsent_messages() < kMaxOpenCalls &&
+               rpc_.budget().used() < kMaxOpenBytes && may_read_.exchange(false)) {
+      rpc_.Read();
+    }
+  }
+
+  const Time deadline_ = rpc_.deadline();
+  std::atomic<size_t> open_ = 0;  // Calls without a reply, and messages that are being taken apart.
+  std::atomic<bool> may_read_ = false;
+  std::mutex mutex_;
+  std::optional<absl::Status> ending_;
+};
+
+}  // namespace
+
+std::unique_ptr<Handler> HandleGemv(Rpc& rpc) {
+  return std::make_unique<UnaryHandler<&v1::Call::mutable_gemv>>(rpc);
+}
+
+std::unique_ptr<Handler> HandleFeedForward(Rpc& rpc) {
+  return std::make_unique<UnaryHandler<&v1::Call::mutable_feed_forward>>(rpc);
+}
+
+std::unique_ptr<Handler> HandleCompute(Rpc& rpc) { return std::make_unique<ComputeHandler>(rpc); }
+
+}  // namespace qlinear

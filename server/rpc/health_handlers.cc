@@ -1,0 +1,81 @@
+// gRPC's standard health service. Its built-in one runs threads that would compete with the event
+// loop for every connection's events.
+#include <mutex>
+#include <optional>
+
+#include "base/names.h"
+#include "grpc/health/v1/health.pb.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/parse.h"
+
+namespace qlinear {
+namespace {
+
+using grpc::health::v1::HealthCheckRequest;
+using grpc::health::v1::HealthCheckResponse;
+
+// The empty name means the whole server.
+bool AsksForKnownService(grpc::ByteBuffer& message) {
+  HealthCheckRequest request;
+  ParseRequest(message, request);
+  return IsOneOf(request.service(), {"", "qlinear.v1.LinearService", "qlinear.v1.AdminService"});
+}
+
+grpc::Slice Report(HealthCheckResponse::ServingStatus status) {
+  HealthCheckResponse response;
+  response.set_status(status);
+  return Encode(response);
+}
+
+HealthCheckResponse::ServingStatus StatusOf(const Context& server) {
+  return server.Readiness().ok() ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
+}
+
+class CheckHandler final : public Handler {
+ public:
+  using Handler::Handler;
+
+  void OnMessage(grpc::ByteBuffer& message) override {
+    if (!AsksForKnownService(message)) Fail(Code::kNotFound, "the server has no such service");
+    rpc_.Finish(absl::OkStatus(), {}, Report(StatusOf(rpc_.server())));
+  }
+};
+
+class WatchHandler final : public Handler {
+ public:
+  using Handler::Handler;
+
+  void OnMessage(grpc::ByteBuffer& message) override {
+    const bool known = AsksForKnownService(message);
+    const std::lock_guard lock(mutex_);
+    known_ = known;
+    Update();
+  }
+
+  void OnPhaseChange() override {
+    const std::lock_guard lock(mutex_);
+    Update();
+  }
+
+ private:
+  void Update() {
+    const Context& server = rpc_.server();
+    const bool stopping = server.stopping();
+    if (known_.has_value()) {
+      const auto status = *known_ ? StatusOf(server) : HealthCheckResponse::SERVICE_UNKNOWN;
+      if (std::exchange(sent_, status) != status) rpc_.Write(Report(status));
+    }
+    if (stopping) rpc_.Finish(server.Readiness());
+  }
+
+  std::mutex mutex_;
+  std::optional<bool> known_;  // Empty until the request has come.
+  HealthCheckResponse::ServingStatus sent_ = HealthCheckResponse::UNKNOWN;
+};
+
+}  // namespace
+
+std::unique_ptr<Handler> HandleHealthCheck(Rpc& rpc) { return std::make_unique<CheckHandler>(rpc); }
+std::unique_ptr<Handler> HandleHealthWatch(Rpc& rpc) { return std::make_unique<WatchHandler>(rpc); }
+
+}  // namespace qlinear

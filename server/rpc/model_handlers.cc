@@ -1,0 +1,135 @@
+// The RPCs that describe, load and unload models. None runs on an event loop's thread.
+#include <functional>
+#include <utility>
+
+#include "base/log.h"
+#include "qlinear/v1/admin.pb.h"
+#include "server/model/loader.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/parse.h"
+
+namespace qlinear {
+namespace {
+
+template <typename Request, typename Response>
+class OnWorker final : public Handler {
+ public:
+  using Respond = Response (*)(Rpc&, const Request&);
+
+  OnWorker(Rpc& rpc, Respond respond, ThreadPool& workers)
+      : Handler(rpc), respond_(respond), workers_(workers) {}
+
+  void OnMessage(grpc::ByteBuffer& message) override {
+    ParseRequest(message, request_);
+    workers_.Post([this, rpc = rpc_.shared_from_this()] { rpc->Attempt([&] { Reply(); }); });
+  }
+
+ private:
+  void Reply() {
+    if (rpc_.cancelled()) Fail(Code::kCancelled, "the caller has gone");
+    grpc::Slice reply = Encode(respond_(rpc_, request_));
+    Budget::Charge charge = rpc_.budget().Reserve(static_cast<int64_t>(reply.size()));
+    rpc_.Finish(absl::OkStatus(), {}, std::move(reply), std::move(charge));
+  }
+
+  Respond respond_;
+  ThreadPool& workers_;
+  Request request_;
+};
+
+template <typename Request, typename Response>
+std::unique_ptr<Handler> RunOn(ThreadPool& workers, Rpc& rpc,
+                               Response (*respond)(Rpc&, const Request&)) {
+  return std::make_unique<OnWorker<Request, Response>>(rpc, respond, workers);
+}
+
+void DescribeModel(const Model& model, v1::ModelInfo& info) {
+  info.set_name(model.name());
+  info.set_path(model.path());
+  info.set_layers(std::ssize(model.layers()));
+  info.set_bytes(model.bytes());
+}
+
+v1::ListLayersResponse ListLayers(Rpc& rpc, const v1::ListLayersRequest& request) {
+  const Backend& backend = rpc.server().backend;
+  const ModelHandle model = rpc.server().registry.Get(request.model());
+  v1::ListLayersResponse response;
+  response.set_model(model->name());
+  response.set_device(backend.device());
+  for (const Layer& layer : model->layers()) {
+    v1::LayerInfo& info = *response.add_layers();
+    info.set_name(layer.name);
+    info.set_out_features(layer.out_features());
+    info.set_in_features(layer.in_features());
+    info.set_format(layer.format);
+    info.set_bytes(layer.bytes());
+    info.set_has_bias(layer.has_bias());
+    info.set_kernel(layer.KernelName(backend.tile_order()));
+    info.set_quantization_error(layer.quantization_error);
+  }
+  for (const Block& block : model->blocks()) {
+    v1::BlockInfo& info = *response.add_blocks();
+    info.set_name(block.name);
+    info.set_out_features(block.out_features());
+    info.set_in_features(block.in_features());
+    info.set_intermediate_features(block.intermediate_features());
+    info.set_experts(block.routed ? static_cast<int>(block.mlps.size()) : 0);
+    info.set_gated(block.gating != Gating::kNone);
+    info.set_activation(block.FormulaName());
+  }
+  return response;
+}
+
+v1::LoadModelResponse Load(Rpc& rpc, const v1::LoadModelRequest& request) {
+  const Context& server = rpc.server();
+  if (server.model_root.folder().empty()) {
+    Fail(Code::kFailedPrecondition, "LoadModel is off, because the server has no --model-root");
+  }
+  Require(!request.path().empty() && request.path().find('\0') == std::string::npos,
+          "expected a path under the model root, found {}", Quoted(request.path()));
+  LoadOptions options{.name = request.name(),
+                      .path = server.model_root.folder() / request.path(),
+                      .layers = request.layers(),
+                      .quantize = request.quantize(),
+                      .root = server.model_root,
+                      .cancelled = [&] { return rpc.cancelled() || server.stopping(); }};
+  if (request.has_keep_dense()) options.keep_dense = request.keep_dense();
+
+  v1::LoadModelResponse response;
+  const absl::Status status = server.engine.Guard([&] {
+    DescribeModel(*server.registry.Put(LoadModel(options, server.backend)),
+                  *response.mutable_model());
+  });
+  if (!status.ok()) Log(Level::kWarning, "load failed", {{"cause", MessageOf(status)}});
+  ThrowIfError(status);
+  return response;
+}
+
+v1::UnloadModelResponse Unload(Rpc& rpc, const v1::UnloadModelRequest& request) {
+  rpc.server().registry.Remove(request.name());
+  Log(Level::kInfo, "unloaded", {{"model", request.name()}});
+  return {};
+}
+
+v1::ListModelsResponse ListModels(Rpc& rpc, const v1::ListModelsRequest& /*request*/) {
+  v1::ListModelsResponse response;
+  for (const ModelHandle& model : rpc.server().registry.List()) {
+    DescribeModel(*model, *response.add_models());
+  }
+  return response;
+}
+
+}  // namespace
+
+std::unique_ptr<Handler> HandleListLayers(Rpc& rpc) {
+  return RunOn(rpc.server().clerk, rpc, ListLayers);
+}
+std::unique_ptr<Handler> HandleListModels(Rpc& rpc) {
+  return RunOn(rpc.server().clerk, rpc, ListModels);
+}
+std::unique_ptr<Handler> HandleLoadModel(Rpc& rpc) { return RunOn(rpc.server().loader, rpc, Load); }
+std::unique_ptr<Handler> HandleUnloadModel(Rpc& rpc) {
+  return RunOn(rpc.server().loader, rpc, Unload);
+}
+
+}  // namespace qlinear

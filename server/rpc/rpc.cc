@@ -1,0 +1,141 @@
+#include "server/rpc/rpc.h"
+
+#include <utility>
+
+namespace qlinear {
+namespace {
+
+// Room for the largest call beside a full pipeline.
+constexpr int64_t kMaxBytesPerRpc = 640 * kMiB;
+
+}  // namespace
+
+Rpc::Rpc(const Context& server)
+    : server_(server), budget_("the stream", kMaxBytesPerRpc, &server.budget) {}
+
+void Rpc::Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue,
+                 std::function<void(Rpc&, bool)> on_arrival) {
+  arrival_tag_.emplace([this, on_arrival = std::move(on_arrival)](bool ok) {
+    if (!ok) done_tag_.Disarm();
+    arrived_ = Clock::now();
+    on_arrival(*this, ok);
+  });
+  call_.AsyncNotifyWhenDone(done_tag_.Arm(shared_from_this()));
+  service.RequestCall(&call_, &stream_, &queue, &queue, arrival_tag_->Arm(shared_from_this()));
+}
+
+void Rpc::Start(const Method& method) {
+  method_ = &method;
+  CheckAccess();
+  if (method.role != Role::kAnyone) ThrowIfError(server_.Readiness());
+  handler_ = method.new_handler(*this);
+}
+
+void Rpc::CheckAccess() const {
+  const auto header = call_.client_metadata().find("authorization");
+  const grpc::string_ref value = header == call_.client_metadata().end() ? "" : header->second;
+  server_.access.Check(method_->role, {value.data(), value.size()});
+}
+
+void Rpc::Attempt(absl::FunctionRef<void()> work) {
+  if (absl::Status status = Catch(work); !status.ok()) Finish(std::move(status));
+}
+
+void Rpc::Offload(std::function<void()> work) {
+  server_.engine.Offload(
+      [self = shared_from_this(), work = std::move(work)] { self->Attempt(work); });
+}
+
+void Rpc::Read() {
+  const std::lock_guard lock(mutex_);
+  if (!status_) stream_.Read(&incoming_, read_tag_.Arm(shared_from_this()));
+}
+
+void Rpc::OnRead(bool ok) {
+  grpc::ByteBuffer message;
+  message.Swap(&incoming_);
+  Attempt([&] { ok ? handler_->OnMessage(message) : handler_->OnInputEnd(); });
+}
+
+void Rpc::Write(grpc::Slice message, Budget::Charge charge) {
+  const std::lock_guard lock(mutex_);
+  Enqueue(std::move(message), std::move(charge));
+  Flush();
+}
+
+void Rpc::AddTrailer(const std::string& key, const std::string& value) {
+  const std::lock_guard lock(mutex_);
+  if (!status_) call_.AddTrailingMetadata(key, value);
+}
+
+void Rpc::Finish(absl::Status status, CallReport report, std::optional<grpc::Slice> last,
+                 Budget::Charge charge) {
+  report.code = cancelled_ && !status.ok() ? Code::kCancelled : status.code();
+  {
+    const std::lock_guard lock(mutex_);
+    if (status_) return;
+    if (last) Enqueue(*std::move(last), std::move(charge));
+    status_ = std::move(status);
+    Flush();
+  }
+  if (method_ == nullptr || method_->label.empty()) return;
+  report.rpc = method_->label;
+  if (!method_->is_pipeline) report.total = Clock::now() - arrived_;
+  server_.metrics.Record(report);
+}
+
+void Rpc::Enqueue(grpc::Slice message, Budget::Charge charge) {
+  if (closed_ || status_) return;
+  outbox_.Add(std::move(message));
+  charges_.push_back(std::move(charge));
+  ++unsent_;
+}
+
+// Starts the next write, unless one is on its way.
+void Rpc::Flush() {
+  if (writing_since_ || closed_ || (outbox_.empty() && !status_)) return;
+  writing_since_ = Clock::now();
+  void* tag = write_tag_.Arm(shared_from_this());
+  if (outbox_.empty()) {
+    closed_ = true;
+    stream_.Finish(ToWire(*status_), tag);
+    return;
+  }
+  const auto [buffer, count] = outbox_.Take(/*join=*/method_->is_pipeline);
+  in_write_ = count;
+  closed_ = outbox_.empty() && status_;
+  if (closed_) {
+    stream_.WriteAndFinish(buffer, {}, ToWire(*status_), tag);
+  } else {
+    stream_.Write(buffer, tag);
+  }
+}
+
+void Rpc::OnWritten(bool ok) {
+  {
+    const std::lock_guard lock(mutex_);
+    writing_since_.reset();
+    charges_.erase(charges_.begin(), charges_.begin() + std::exchange(in_write_, 0));
+    if (!ok) {
+      cancelled_ = closed_ = true;
+      outbox_.Clear();
+      charges_.clear();
+    }
+    unsent_ = charges_.size();
+    Flush();
+    if (status_) return;
+  }
+  Attempt([&] { handler_->OnWritten(); });
+}
+
+void Rpc::OnPhaseChange() {
+  Attempt([&] { handler_->OnPhaseChange(); });
+}
+
+void Rpc::Review(Time stalled) {
+  Attempt([&] { CheckAccess(); });
+  const std::lock_guard lock(mutex_);
+  if (writing_since_ && *writing_since_ < stalled) call_.TryCancel();
+}
+
+}  // namespace qlinear

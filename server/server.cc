@@ -1,0 +1,173 @@
+#include "server/server.h"
+
+#include <google/protobuf/stubs/logging.h>
+#include <grpc/support/log.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+#include "base/log.h"
+#include "base/machine.h"
+#include "server/rpc/rpc_server.h"
+#include "server/telemetry/http_server.h"
+
+namespace qlinear {
+namespace {
+
+using namespace std::chrono_literals;
+
+sigset_t StopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  return signals;
+}
+
+bool AwaitStopSignal(std::chrono::seconds timeout) {
+  const sigset_t signals = StopSignals();
+  const timespec wait{.tv_sec = timeout.count()};
+  return sigtimedwait(&signals, nullptr, &wait) > 0;
+}
+
+class Server {
+ public:
+  Server(const ServerOptions& options, Backend& backend)
+      : options_(options),
+        backend_(backend),
+        listen_(Address::Resolve(options.listen)),
+        access_(options.access, listen_),
+        model_root_(options.model_root.empty() ? Root() : Root(options.model_root)),
+        budget_("the server", options.max_bytes_in_flight),
+        metrics_(backend),
+        memory_(backend.memory()),
+        engine_(backend, ChooseEngineOptions()),
+        rpc_(context_, listen_, ChooseLoopOptions()),
+        http_(Address::Resolve(options.http_listen),
+              {.metrics = [this] { return metrics_.Scrape(TakeSnapshot()); },
+               .alive = [this] { return phase_ != Phase::kFailed; },
+               .ready = [this] { return phase_ == Phase::kServing; }}) {}
+
+  int Run() {
+    Log(Level::kInfo, "listening",
+        {{"grpc", rpc_.address().ToString()}, {"http", http_.address().ToString()}});
+    const std::jthread first_load([this] { LoadModels(); });
+    const std::jthread device_watch([this](const std::stop_token& stop) { WatchDevice(stop); });
+    while (!AwaitStopSignal(1s)) {
+      access_.ReloadTokens();
+      rpc_.Review(Clock::now() - FromSeconds(options_.write_timeout));
+    }
+
+    Enter(Phase::kStopping);
+    Log(Level::kInfo, "stopping", {{"open_rpcs", rpc_.open_rpcs()}});
+    rpc_.AnnouncePhase();
+    rpc_.Drain(Clock::now() +
+               (phase_ == Phase::kFailed ? 2s : FromSeconds(options_.shutdown_timeout)));
+    // Freeing memory on a dead device can hang.
+    if (engine_.faulted()) std::_Exit(EXIT_FAILURE);
+    return phase_ == Phase::kFailed ? EXIT_FAILURE : EXIT_SUCCESS;
+  }
+
+ private:
+  bool on_cpu() const { return backend_.tile_order() == TileOrder::kSimd; }
+
+  EngineOptions ChooseEngineOptions() {
+    // The CPU's lanes share its cores, so there it is better for calls to queue and merge.
+    const int usual_lanes = on_cpu() ? 2 : 8;
+    return {.lanes = options_.lanes > 0 ? options_.lanes : usual_lanes,
+            .max_queued_calls = options_.max_queue,
+            .hang_timeout = FromSeconds(options_.hang_timeout),
+            .on_pass = [this](const PassReport& pass) { metrics_.Record(pass); },
+            .on_fault = [this](const absl::Status& cause) { GiveUp("the device failed", cause); }};
+  }
+
+  EventLoopOptions ChooseLoopOptions() const {
+    const int cores = UsableCores();
+    const Duration spin = on_cpu() ? 100us : 1ms;
+    return {.threads = std::clamp(cores / 2, 1, 8), .spin = cores > 1 ? spin : 0us};
+  }
+
+  void Enter(Phase next) {
+    Phase now = phase_;
+    while (now < next && !phase_.compare_exchange_weak(now, next)) {
+    }
+  }
+
+  void GiveUp(std::string_view event, const absl::Status& cause) {
+    Enter(Phase::kFailed);
+    Log(Level::kError, event, {{"cause", MessageOf(cause)}});
+    kill(getpid(), SIGTERM);
+  }
+
+  void LoadModels() {
+    const absl::Status status = engine_.Guard([&] {
+      for (LoadOptions load : options_.models) {
+        load.cancelled = [this] { return context_.stopping(); };
+        registry_.Put(LoadModel(load, backend_));
+      }
+    });
+    if (context_.stopping()) return;
+    if (!status.ok()) return GiveUp("load failed", status);
+    Enter(Phase::kServing);
+    rpc_.AnnouncePhase();
+    Log(Level::kInfo, "ready");
+  }
+
+  // Asking for its memory also shows when an idle device has died.
+  void WatchDevice(const std::stop_token& stop) {
+    std::condition_variable_any stopped;
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    while (!stopped.wait_for(lock, stop, 1s, [&] { return stop.stop_requested(); })) {
+      engine_.Guard([&] { memory_used_ = backend_.memory().used; }).IgnoreError();
+    }
+  }
+
+  Snapshot TakeSnapshot() const {
+    return {.ready = phase_ == Phase::kServing,
+            .lanes = engine_.lanes(),
+            .lanes_in_use = engine_.lanes_in_use(),
+            .queued_calls = engine_.queued_calls(),
+            .open_rpcs = rpc_.open_rpcs(),
+            .bytes_in_flight = budget_.used(),
+            .memory = {memory_used_, memory_.total},
+            .models = registry_.List()};
+  }
+
+  const ServerOptions& options_;
+  Backend& backend_;
+  std::atomic<Phase> phase_ = Phase::kLoading;
+  Address listen_;
+  Access access_;
+  Root model_root_;
+  Budget budget_;
+  Metrics metrics_;
+  const MemoryUse memory_;
+  std::atomic<int64_t> memory_used_ = memory_.used;
+  Registry registry_;
+  Engine engine_;
+  ThreadPool loader_{1};
+  ThreadPool clerk_{1};
+  const Context context_{backend_, registry_,   engine_, metrics_, access_,
+                         budget_,  model_root_, phase_,  loader_,  clerk_};
+  RpcServer rpc_;
+  HttpServer http_;
+};
+
+}  // namespace
+
+void PrepareProcess() {
+  const sigset_t signals = StopSignals();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  gpr_set_log_function(
+      [](gpr_log_func_args* line) { Log(Level::kWarning, "grpc", {{"message", line->message}}); });
+  google::protobuf::SetLogHandler(nullptr);  // It logs each malformed request.
+  TurnOffDeadlockDetection();
+}
+
+int Serve(const ServerOptions& options, Backend& backend) { return Server(options, backend).Run(); }
+
+}  // namespace qlinear
