@@ -1,0 +1,62 @@
+// The C++ client.
+//
+//   qlinear::Client client({.address = "127.0.0.1:50051"});
+//   qlinear::v1::GemvRequest request;
+//   request.add_layers("model.layers.0.mlp.up_proj");
+//   *request.mutable_input() = qlinear::MakeTensor(x, /*rows=*/1, qlinear::v1::DATA_TYPE_F16);
+//   absl::StatusOr<qlinear::v1::GemvResponse> response = client.Gemv(request);
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "client/cpp/options.h"
+#include "client/cpp/tensor.h"
+#include "qlinear/v1/admin.pb.h"
+#include "qlinear/v1/linear.pb.h"
+
+namespace qlinear {
+
+// Thread-safe. It connects at its first call, and again whenever it has to. A call with more rows
+// than the server takes at once is split, which changes no bit of the result.
+class Client {
+ public:
+  // Called once, on a thread that is waiting for this client, or on the client's own. It holds up
+  // other results while it runs. It may make further calls, but must not throw or destroy the
+  // client.
+  template <typename Response>
+  using Callback = std::function<void(absl::StatusOr<Response>)>;
+
+  explicit Client(ClientOptions options = {});
+  // Calls that are still open end with CANCELLED.
+  ~Client();
+
+  absl::StatusOr<v1::GemvResponse> Gemv(const v1::GemvRequest& request, CallOptions options = {});
+  absl::StatusOr<v1::FeedForwardResponse> FeedForward(const v1::FeedForwardRequest& request,
+                                                      CallOptions options = {});
+
+  // These return at once, and have no further use for the request.
+  void Gemv(const v1::GemvRequest& request, CallOptions options, Callback<v1::GemvResponse> done);
+  void FeedForward(const v1::FeedForwardRequest& request, CallOptions options,
+                   Callback<v1::FeedForwardResponse> done);
+
+  // All the rows that were asked for, as one tensor.
+  absl::StatusOr<v1::Tensor> Dequantize(const v1::DequantizeRequest& request,
+                                        CallOptions options = {});
+  absl::StatusOr<v1::ListLayersResponse> ListLayers(const std::string& model = "",
+                                                    CallOptions options = {});
+
+  absl::StatusOr<v1::ModelInfo> LoadModel(const v1::LoadModelRequest& request,
+                                          CallOptions options = {});
+  absl::Status UnloadModel(const std::string& name, CallOptions options = {});
+  absl::StatusOr<v1::ListModelsResponse> ListModels(CallOptions options = {});
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace qlinear

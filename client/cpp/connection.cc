@@ -1,0 +1,42 @@
+#include "client/cpp/connection.h"
+
+#include <absl/strings/str_cat.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include "proto/wire.h"
+
+namespace qlinear {
+
+std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxReplyBytes + kMiB);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // The client retries by itself. gRPC's way would copy every message of a stream.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  for (const auto& [name, value] : kTransportArguments) arguments.SetInt(name, value);
+  const auto credentials =
+      options.tls ? grpc::SslCredentials({.pem_root_certs = options.tls->root_certificates,
+                                          .pem_private_key = options.tls->key,
+                                          .pem_cert_chain = options.tls->certificate})
+                  : grpc::InsecureChannelCredentials();
+  return grpc::CreateCustomChannel(options.address, credentials, arguments);
+}
+
+void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline) {
+  if (!options.token.empty()) context.AddMetadata("authorization", "Bearer " + options.token);
+  context.set_deadline(ToWire(deadline));
+}
+
+absl::Status DeadlinePassed(const absl::Status& last_failure) {
+  if (last_failure.ok()) return absl::DeadlineExceededError("the deadline passed");
+  return absl::DeadlineExceededError(
+      absl::StrCat("the deadline passed; the last attempt failed: ", last_failure.message()));
+}
+
+}  // namespace qlinear

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <absl/status/status.h>
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+
+#include "base/clock.h"
+#include "client/cpp/options.h"
+
+namespace qlinear {
+
+// A channel with a TCP connection of its own.
+std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options);
+
+// Adds the token and the deadline.
+void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline);
+
+// The pauses between one call's attempts.
+class Backoff {
+ public:
+  Duration Next() {
+    return pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
+  }
+
+ private:
+  Duration pause_ = std::chrono::milliseconds(1);
+};
+
+// `last_failure` is that of the latest attempt, or OK.
+absl::Status DeadlinePassed(const absl::Status& last_failure);
+
+}  // namespace qlinear

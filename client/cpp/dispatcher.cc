@@ -1,0 +1,173 @@
+#include "client/cpp/dispatcher.h"
+
+#include <utility>
+#include <vector>
+
+#include "base/machine.h"
+
+namespace qlinear {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kTimerResolution = 1ms;
+
+}  // namespace
+
+Dispatcher::Dispatcher(const ClientOptions& options)
+    : options_(options),
+      spin_(UsableCores() > 1 ? 500us : 0us),
+      links_{Link(options), Link(options)} {}
+
+Dispatcher::~Dispatcher() {
+  Pump::Event closed;
+  {
+    const std::lock_guard lock(mutex_);
+    on_closed_ = &closed;
+    next_timer_check_ = {};
+    for (const Link& link : links_) {
+      if (link.stream != nullptr) link.stream->Cancel();
+    }
+  }
+  pump_.Wait(closed);
+  pump_.Stop();
+  // A stream's last write can complete after the stream has.
+  queue_.Shutdown();
+  void* tag = nullptr;
+  for (bool ok = false; queue_.Next(&tag, &ok);) Tag::Complete(tag, ok);
+}
+
+void Dispatcher::Start(v1::Call& call, Time deadline, bool is_bulk, Done done) {
+  const Time now = Clock::now();
+  last_activity_ = now;
+  const uint64_t id = next_id_++;
+  OpenCall open{.is_gemv = call.has_gemv(),
+                .link = &links_[is_bulk ? 1 : 0],
+                .deadline = deadline,
+                .done = std::move(done)};
+  if (options_.unary) {
+    open.request = open.is_gemv ? Encode(call.gemv()) : Encode(call.feed_forward());
+  } else {
+    call.set_id(id);
+    call.set_timeout_us(std::max<int64_t>((deadline - now) / 1us, 1));
+    v1::ComputeRequest request;
+    request.mutable_calls()->UnsafeArenaAddAllocated(&call);
+    open.request = Encode(request);
+    std::ignore = request.mutable_calls()->UnsafeArenaReleaseLast();
+  }
+  const std::lock_guard lock(mutex_);
+  Send(id, calls_.emplace(id, std::move(open)).first->second);
+}
+
+v1::Call Dispatcher::Restore(const grpc::Slice& request, bool is_gemv) const {
+  grpc::ByteBuffer buffer(&request, 1);
+  v1::ComputeRequest message;
+  if (!options_.unary) {
+    Decode(buffer, message);
+  } else if (is_gemv) {
+    Decode(buffer, *message.add_calls()->mutable_gemv());
+  } else {
+    Decode(buffer, *message.add_calls()->mutable_feed_forward());
+  }
+  return std::move(*message.mutable_calls(0));
+}
+
+void Dispatcher::Send(uint64_t id, OpenCall& call) {
+  if (on_closed_ != nullptr) return;  // The timers end it.
+  call.retry_at.reset();
+  Link& link = *call.link;
+  if (link.stream != nullptr) return link.stream->Send(call.request);
+
+  ++exchanges_;
+  const Route route{options_, link.stub, queue_};
+  if (options_.unary) {
+    const auto exchange =
+        std::make_shared<UnaryExchange>(call.is_gemv, [this, id](v1::Result& result) {
+          --exchanges_;
+          OnResult(id, result);
+        });
+    call.unary = exchange;
+    exchange->Start(route, call.request, call.deadline);
+    return;
+  }
+  link.stream = std::make_shared<ComputeStream>(
+      [this](v1::Result& result) { OnResult(result.id(), result); },
+      [this, &link](const absl::Status& status) { OnStreamEnd(link, status); });
+  link.stream->Start(route, call.request);
+}
+
+void Dispatcher::OnResult(uint64_t id, v1::Result& result) {
+  const auto found = calls_.find(id);
+  if (found == calls_.end()) return;  // Its deadline has passed.
+  OpenCall& call = found->second;
+  if (options_.retry && result.code() == grpc::StatusCode::UNAVAILABLE) {
+    call.last_failure = absl::UnavailableError(result.message());
+    call.retry_at = Clock::now() + call.backoff.Next();
+    return;
+  }
+  ended_.push_back({std::move(call), std::move(result)});
+  calls_.erase(found);
+}
+
+void Dispatcher::FailCall(uint64_t id, const absl::Status& status) {
+  v1::Result result;
+  SetStatus(result, status);
+  OnResult(id, result);
+}
+
+void Dispatcher::OnStreamEnd(Link& link, const absl::Status& status) {
+  --exchanges_;
+  link.stream.reset();
+  if (on_closed_ != nullptr) return;
+  // Erasing leaves this map's other iterators valid.
+  for (auto next = calls_.begin(); next != calls_.end();) {
+    const auto& [id, call] = *next++;
+    if (call.link == &link && !call.retry_at) FailCall(id, status);
+  }
+}
+
+void Dispatcher::CheckTimers(Time now) {
+  next_timer_check_ = now + kTimerResolution;
+  for (auto next = calls_.begin(); next != calls_.end();) {
+    auto& [id, call] = *next++;
+    if (on_closed_ != nullptr) {
+      if (const auto exchange = call.unary.lock()) exchange->Cancel();
+      FailCall(id, absl::CancelledError("the client was destroyed"));
+    } else if (now >= call.deadline) {
+      FailCall(id, DeadlinePassed(call.last_failure));
+    } else if (call.retry_at && now >= *call.retry_at) {
+      Send(id, call);
+    }
+  }
+}
+
+void Dispatcher::Step() {
+  const Time now = Clock::now();
+  const Duration quiet = now - last_activity_.load();
+  // The server may need this very core.
+  if (quiet > 100us && quiet < spin_) std::this_thread::yield();
+  void* tag = nullptr;
+  bool ok = false;
+  const bool got_event =
+      queue_.AsyncNext(&tag, &ok, quiet < spin_ ? Immediately() : ToWire(now + kTimerResolution)) ==
+      grpc::CompletionQueue::GOT_EVENT;
+
+  std::unique_lock lock(mutex_);
+  if (got_event) {
+    last_activity_ = Clock::now();
+    Tag::Complete(tag, ok);
+  }
+  if (now >= next_timer_check_) CheckTimers(now);
+  while (!ended_.empty()) {
+    Ended ended = std::move(ended_.front());
+    ended_.pop_front();
+    lock.unlock();
+    ended.call.done(ended.result, ended.call.request);
+    lock.lock();
+  }
+  if (on_closed_ != nullptr && calls_.empty() && exchanges_ == 0) {
+    pump_.Set(*std::exchange(on_closed_, nullptr));
+  }
+}
+
+}  // namespace qlinear

@@ -1,0 +1,53 @@
+// Decides which thread drives a completion queue.
+//
+// Waking a thread takes about as long as a whole kernel. So a thread that waits for a result leads:
+// it reads the queue itself, also for the threads that wait behind it. The pump's own thread leads
+// only while calls are open that nobody waits for.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace qlinear {
+
+// Thread-safe.
+class Pump {
+ public:
+  // What one thread waits for.
+  class Event {
+    friend class Pump;
+    bool is_set_ = false;
+    std::condition_variable changed_;
+  };
+
+  // `step` does a little of the work, and returns within about a millisecond.
+  explicit Pump(std::function<void()> step) : step_(std::move(step)) {}
+
+  // A step may call both.
+  void Wait(Event& event);
+  void Set(Event& event);
+
+  // Someone leads while there have been more holds than releases.
+  void Hold();
+  void Release();
+  // Waits for the last release, and ends the pump's own thread.
+  void Stop() { own_thread_ = {}; }
+
+ private:
+  void Wait(Event& event, std::unique_lock<std::mutex>& lock);
+  void LeadWhileHeld(const std::stop_token& stop);
+
+  std::function<void()> step_;
+  std::mutex mutex_;
+  std::thread::id leader_;
+  std::vector<Event*> followers_;
+  int holds_ = 0;
+  Event released_;
+  std::condition_variable_any held_;
+  std::jthread own_thread_;  // Started by the first hold.
+};
+
+}  // namespace qlinear
