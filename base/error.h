@@ -64,6 +64,15 @@ absl::Status Catch(Work&& work) {
   }
 }
 
+// For `main`: what `work` returns, or 1 after printing what it throws.
+template <typename Work>
+int ExitCodeOf(std::string_view program, Work&& work) {
+  int exit_code = 1;
+  const absl::Status status = Catch([&] { exit_code = std::forward<Work>(work)(); });
+  if (!status.ok()) fmt::print(stderr, "{}: {}\n", program, status.ToString());
+  return exit_code;
+}
+
 inline std::string_view MessageOf(const absl::Status& status) {
   return {status.message().data(), status.message().size()};
 }

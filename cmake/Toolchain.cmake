@@ -32,6 +32,7 @@ if(QLINEAR_CUDA AND CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_EXTENSIONS OFF)
   enable_language(CUDA)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # Debian 12's CMake does not know it.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
   find_package(CUDAToolkit 12.4 REQUIRED)
 else()
   set(QLINEAR_CUDA OFF)

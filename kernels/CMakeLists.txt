@@ -12,7 +12,6 @@ if(NOT QLINEAR_CUDA)
   return()
 endif()
 
-add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
 add_library(qlinear_gpu_code cuda/dequantize.cu cuda/general_gemv.cu cuda/mix.cu cuda/stage.cu)
 # One object for each element type, so that they compile in parallel.
 foreach(element U2 U3 U4 U5 U6 U8 E2M1 E2M2 E2M3 E3M2 E4M3 F16 BF16 F32)

@@ -1,0 +1,33 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/qlinear)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data/checkpoints
+  ${PROJECT_BINARY_DIR}/share/qlinear/checkpoints SYMBOLIC)
+
+add_library(qlinear_test_support
+  bench/ping_pong.cc support/checkpoint_writer.cc support/files.cc support/process.cc support/random.cc
+  support/reference.cc support/server_process.cc)
+target_link_libraries(qlinear_test_support PUBLIC qlinear_format PRIVATE PkgConfig::httplib)
+
+# The time goes into the libraries, so optimizing the rest would only slow the build.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
+
+function(add_test_program name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE GTest::gmock_main qlinear_test_support ${ARGN})
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES LABELS ${folder} TIMEOUT 600)
+endfunction()
+
+add_test_program(qlinear-unit-tests unit qlinear_engine)
+
+add_executable(qlinear-round-trip-bench bench/round_trip_bench.cc)
+target_link_libraries(qlinear-round-trip-bench PRIVATE CLI11::CLI11 qlinear_client_tools qlinear_test_support)
+
+if(QLINEAR_CUDA)
+  add_executable(qlinear-kernel-bench bench/baselines.cu bench/kernel_bench.cc)
+  target_link_libraries(qlinear-kernel-bench
+    PRIVATE CLI11::CLI11 CUDA::cublas CUDA::cudart_static qlinear_kernels qlinear_test_support)
+endif()

@@ -175,9 +175,5 @@ class CommandLine {
 }  // namespace qlinear
 
 int main(int argc, char** argv) {
-  int exit_code = EXIT_FAILURE;
-  const absl::Status status =
-      qlinear::Catch([&] { exit_code = qlinear::CommandLine().Run(argc, argv); });
-  if (!status.ok()) std::cerr << "qlinear: " << status << '\n';
-  return exit_code;
+  return qlinear::ExitCodeOf("qlinear", [&] { return qlinear::CommandLine().Run(argc, argv); });
 }

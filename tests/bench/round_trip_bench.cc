@@ -1,0 +1,199 @@
+// Times the real server through the C++ client. docs/performance.md has the method.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <regex>
+#include <thread>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "client/cli/load_generator.h"
+#include "tests/bench/ping_pong.h"
+#include "tests/support/checkpoint_writer.h"
+#include "tests/support/random.h"
+#include "tests/support/server_process.h"
+
+namespace qlinear::bench {
+namespace {
+
+using namespace std::chrono_literals;
+using test::ServerProcess;
+
+struct Options {
+  std::string device = "auto";
+  std::string only;
+  double seconds = 0.5;
+  int connections = std::clamp(UsableCores() * 3 / 8, 1, 6);
+  test::Words server_flags;
+};
+
+// 4-bit in groups of 128, with so many layers of each kind that none stays in L2.
+void WriteModel(const test::fs::path& folder) {
+  test::Random random(1);
+  test::CheckpointWriter writer;
+  const auto add = [&](int copies, std::string_view pattern, int64_t n, int64_t k) {
+    const auto name = [&](int i) { return fmt::format(fmt::runtime(pattern), i); };
+    writer.AddGptq(name(0), random.Matrix({.rows = n, .columns = k, .group_columns = 128}));
+    for (int i = 1; i < copies; ++i) writer.Repeat(name(0), name(i));
+  };
+  add(32, "square.{}", 4096, 4096);
+  add(4, "llama.{}.gate_proj", 14336, 4096);
+  add(4, "llama.{}.up_proj", 14336, 4096);
+  add(4, "llama.{}.down_proj", 4096, 14336);
+  add(128, "qwen.experts.{}.gate_proj", 768, 2048);
+  add(128, "qwen.experts.{}.up_proj", 768, 2048);
+  add(128, "qwen.experts.{}.down_proj", 2048, 768);
+  writer.Save(folder, test::GptqConfig(4, 128));
+}
+
+class RoundTripBench {
+ public:
+  explicit RoundTripBench(Options options) : options_(std::move(options)) {
+    WriteModel(folder_ / "bench");
+    StartServer({});
+    listing_ = Client(client_).ListLayers().value();
+    fmt::print("device {}, {} cores, P = {:.1f} µs\n", listing_.device(), UsableCores(),
+               ping_pong_);
+    fmt::print("{:<34} {:>9} {:>7} {:>9} {:>10} {:>8}\n", "", "p50 µs", "in P", "p99 µs", "calls/s",
+               "refused");
+  }
+
+  void Run() {
+    const std::vector<v1::Call> decode = Calls(listing_.layers(), "square", 1);
+    Measure("stream, M=1", {client_, decode});
+    for (const int m : {4, 16, 512}) {
+      Measure(fmt::format("stream, M={}", m), {client_, Calls(listing_.layers(), "square", m)});
+    }
+    ClientOptions unary = client_;
+    unary.unary = true;
+    Measure("unary, M=1", {unary, decode});
+    Measure("Llama-3-8B MLP, M=1", {client_, Calls(listing_.blocks(), "llama", 1)});
+    Measure("Qwen3 experts, 8 of 128, M=1", {client_, Calls(listing_.blocks(), "qwen", 1, 64)});
+    Measure("Qwen3 experts, 8 of 128, M=4", {client_, Calls(listing_.blocks(), "qwen", 4, 64)});
+    for (const int in_flight : {96, 960, 9600}) {
+      Measure(fmt::format("{} in flight", in_flight),
+              {client_, decode, in_flight, options_.connections});
+    }
+    MeasureBesideLongWork(decode);
+    ReportIdleCost();
+    MeasureAccess(decode);
+  }
+
+ private:
+  void StartServer(test::Words flags) {
+    flags.insert(flags.end(), {"--device", options_.device, "--model", folder_ / "bench",
+                               "--model-root", folder_.path()});
+    flags.insert(flags.end(), options_.server_flags.begin(), options_.server_flags.end());
+    server_.emplace(flags);
+    client_ = server_->options();
+  }
+
+  bool Wanted(const std::string& name) const {
+    return std::regex_search(name, std::regex(options_.only));
+  }
+
+  template <typename Infos>
+  std::vector<v1::Call> Calls(const Infos& infos, std::string_view prefix, int rows, int each = 1) {
+    std::vector<v1::Call> calls;
+    for (const auto& info : infos) {
+      for (int i = 0; i < each && info.name().starts_with(prefix); ++i) {
+        calls.push_back(RandomCall(info, {"bench", rows}, random_));
+      }
+    }
+    return calls;
+  }
+
+  // The middle one of three rounds.
+  void Measure(const std::string& name, LoadPlan plan) const {
+    if (!Wanted(name)) return;
+    plan.duration = FromSeconds(options_.seconds);
+    std::array rounds{RunLoad(plan), RunLoad(plan), RunLoad(plan)};
+    std::ranges::sort(rounds, {}, [](const LoadResult& round) { return round.Percentile(50); });
+    const LoadResult& result = rounds[1];
+    if (!absl::IsResourceExhausted(result.first_failure)) ThrowIfError(result.first_failure);
+    fmt::print("{:<34} {:9.1f} {:7.2f} {:9.1f} {:10.0f} {:8}\n", name, result.Percentile(50),
+               result.Percentile(50) / ping_pong_, result.Percentile(99), result.calls_per_second(),
+               result.failures);
+    std::ignore = std::fflush(stdout);
+  }
+
+  void MeasureBesideLongWork(const std::vector<v1::Call>& decode) {
+    const auto beside = [&](const std::string& name,
+                            const std::function<absl::Status(Client&)>& work) {
+      if (!Wanted(name)) return;
+      int done = 0;
+      const Time start = Clock::now();
+      std::jthread other([&](const std::stop_token& stop) {
+        for (Client client(client_); !stop.stop_requested(); ++done) ThrowIfError(work(client));
+      });
+      Measure(name, {client_, decode});
+      other = {};
+      fmt::print("  each of those took {:.1f} ms\n", 1000 * InSeconds(Clock::now() - start) / done);
+    };
+    const v1::GemvRequest prefill = Calls(listing_.layers(), "llama.0.up", 2048).front().gemv();
+    beside("M=1 beside prefill, 2048×14336",
+           [&](Client& client) { return client.Gemv(prefill).status(); });
+    v1::DequantizeRequest weights;
+    weights.set_model("bench");
+    weights.set_layer("square.0");
+    beside("M=1 beside Dequantize, 64 MiB",
+           [&](Client& client) { return client.Dequantize(weights).status(); });
+    v1::LoadModelRequest load;
+    load.set_name("other");
+    load.set_path("bench");
+    beside("M=1 beside LoadModel, 0.95 GB",
+           [&](Client& client) { return client.LoadModel(load).status(); });
+  }
+
+  void ReportIdleCost() const {
+    if (!Wanted("idle")) return;
+    std::this_thread::sleep_for(500ms);
+    const double before = server_->CpuSeconds();
+    std::this_thread::sleep_for(3s);
+    fmt::print("idle: {:.2f}% of a core\n", 100 * (server_->CpuSeconds() - before) / 3);
+  }
+
+  void MeasureAccess(const std::vector<v1::Call>& decode) {
+    const std::string token_file = test::WriteFile(folder_ / "token", "benchmark");
+    if (const std::string name = "stream with a token, M=1"; Wanted(name)) {
+      StartServer({"--token-file", token_file});
+      client_.token = "benchmark";
+      Measure(name, {client_, decode});
+    }
+    if (const std::string name = "stream with TLS, M=1"; Wanted(name)) {
+      const test::Identity identity = test::MakeIdentity(folder_.path(), "server");
+      StartServer({"--tls-cert", identity.certificate, "--tls-key", identity.key});
+      client_.tls = {.root_certificates = test::ReadFile(identity.certificate)};
+      Measure(name, {client_, decode});
+    }
+  }
+
+  Options options_;
+  double ping_pong_ = PingPongMicroseconds();
+  test::TempDir folder_;
+  std::optional<ServerProcess> server_;
+  ClientOptions client_;
+  v1::ListLayersResponse listing_;
+  std::mt19937 random_;
+};
+
+int Main(int argc, char** argv) {
+  Options options;
+  CLI::App app("Starts a server on a synthetic model, and times round trips over loopback.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("--device", options.device);
+  app.add_option("--only", options.only, "A regex for the rows to measure");
+  app.add_option("--seconds", options.seconds, "Of each round");
+  app.add_option("--connections", options.connections, "For the rows with many calls in flight");
+  app.add_option("server-flags", options.server_flags, "After --");
+  CLI11_PARSE(app, argc, argv);
+  RoundTripBench(options).Run();
+  return 0;
+}
+
+}  // namespace
+}  // namespace qlinear::bench
+
+int main(int argc, char** argv) {
+  return qlinear::ExitCodeOf("qlinear-round-trip-bench",
+                             [&] { return qlinear::bench::Main(argc, argv); });
+}
