@@ -47,9 +47,9 @@ class Lane {
   virtual ~Lane() = default;
 
   // Memory that the host and the device both reach.
-  Arena& shared() { return shared_; }
+  virtual Arena& shared() { return shared_; }
   // Memory that only the device reaches.
-  Arena& scratch() { return scratch_; }
+  virtual Arena& scratch() { return scratch_; }
 
   // The products must not depend on each other. A row's result depends on that row and the weights
   // alone, bit for bit.

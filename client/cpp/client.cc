@@ -84,7 +84,7 @@ class Client::Impl {
     for (Backoff backoff;;) {
       grpc::ClientContext context;
       PrepareContext(context, options_, deadline);
-      absl::Status status = FromWire(attempt(stub, context));
+      absl::Status status = OutcomeOf(attempt(stub, context));
       if (!options_.retry || !absl::IsUnavailable(status)) return status;
       // Not a plain sleep: gRPC reconnects only while some thread waits on it.
       channel->WaitForStateChange(channel->GetState(/*try_to_connect=*/true),

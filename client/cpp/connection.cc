@@ -33,6 +33,11 @@ void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, 
   context.set_deadline(ToWire(deadline));
 }
 
+absl::Status OutcomeOf(const grpc::Status& status) {
+  const bool hung_up = status.error_code() == grpc::StatusCode::CANCELLED;
+  return hung_up ? absl::UnavailableError("the server hung up") : FromWire(status);
+}
+
 absl::Status DeadlinePassed(const absl::Status& last_failure) {
   if (last_failure.ok()) return absl::DeadlineExceededError("the deadline passed");
   return absl::DeadlineExceededError(

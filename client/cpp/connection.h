@@ -30,6 +30,10 @@ class Backoff {
   Duration pause_ = std::chrono::milliseconds(1);
 };
 
+// How an RPC ended. A server that goes away cancels those that it has not looked at yet. It has not
+// refused them, so that counts as UNAVAILABLE.
+absl::Status OutcomeOf(const grpc::Status& status);
+
 // `last_failure` is that of the latest attempt, or OK.
 absl::Status DeadlinePassed(const absl::Status& last_failure);
 

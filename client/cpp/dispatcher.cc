@@ -142,6 +142,12 @@ void Dispatcher::CheckTimers(Time now) {
 }
 
 void Dispatcher::Step() {
+  std::unique_lock lock(mutex_);
+  for (const Link& link : links_) {
+    if (link.stream != nullptr) link.stream->Listen();
+  }
+  lock.unlock();
+
   const Time now = Clock::now();
   const Duration quiet = now - last_activity_.load();
   // The server may need this very core.
@@ -152,7 +158,7 @@ void Dispatcher::Step() {
       queue_.AsyncNext(&tag, &ok, quiet < spin_ ? Immediately() : ToWire(now + kTimerResolution)) ==
       grpc::CompletionQueue::GOT_EVENT;
 
-  std::unique_lock lock(mutex_);
+  lock.lock();
   if (got_event) {
     last_activity_ = Clock::now();
     Tag::Complete(tag, ok);

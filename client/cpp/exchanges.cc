@@ -14,7 +14,11 @@ void ComputeStream::Start(const Route& route, grpc::Slice request) {
   stream_ = route.stub.PrepareCall(&context_, kComputePath, &route.queue);
   stream_->StartCall(nullptr);  // Corked, it has no completion of its own.
   Send(std::move(request));
-  stream_->Read(&incoming_, read_tag_.Arm(shared_from_this()));
+}
+
+void ComputeStream::Listen() {
+  if (!std::exchange(listening_, true))
+    stream_->Read(&incoming_, read_tag_.Arm(shared_from_this()));
 }
 
 void ComputeStream::Send(grpc::Slice request) {
@@ -41,14 +45,13 @@ void ComputeStream::OnRead(bool ok) {
     stream_->Finish(&status_, finish_tag_.Arm(shared_from_this()));
     return;
   }
-  stream_->Read(&incoming_, read_tag_.Arm(shared_from_this()));
+  listening_ = false;
   for (v1::Result& result : *response_.mutable_results()) on_result_(result);
 }
 
 void ComputeStream::OnFinished() {
-  // A server that hangs up has not refused the calls, so they may be tried again.
-  const bool hung_up = status_.ok() || status_.error_code() == grpc::StatusCode::CANCELLED;
-  on_end_(hung_up ? absl::UnavailableError("the server closed the stream") : FromWire(status_));
+  on_end_(status_.ok() ? absl::UnavailableError("the server closed the stream")
+                       : OutcomeOf(status_));
 }
 
 void UnaryExchange::Start(const Route& route, const grpc::Slice& request, Time deadline) {
@@ -62,7 +65,7 @@ void UnaryExchange::Start(const Route& route, const grpc::Slice& request, Time d
 void UnaryExchange::OnFinished() {
   v1::Result result;
   if (!status_.ok()) {
-    SetStatus(result, FromWire(status_));
+    SetStatus(result, OutcomeOf(status_));
     const auto& trailers = context_.GetServerTrailingMetadata();
     const auto hint = trailers.find(kMaxRowsTrailer);
     if (int64_t rows = 0; hint != trailers.end() &&

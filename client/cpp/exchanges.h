@@ -30,6 +30,9 @@ class ComputeStream : public std::enable_shared_from_this<ComputeStream> {
   // With the first message, which then shares a packet with the headers.
   void Start(const Route& route, grpc::Slice request);
   void Send(grpc::Slice request);
+  // Asks for the next message, unless that is done. Call it as late as possible: before the next
+  // write, gRPC would spend a packet on a window update that the write carries for free.
+  void Listen();
   void Cancel() { context_.TryCancel(); }
 
  private:
@@ -44,6 +47,7 @@ class ComputeStream : public std::enable_shared_from_this<ComputeStream> {
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
   Outbox outbox_;
   bool writing_ = false;
+  bool listening_ = false;
   bool broken_ = false;
   grpc::ByteBuffer incoming_;
   v1::ComputeResponse response_;

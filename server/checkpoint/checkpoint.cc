@@ -69,10 +69,18 @@ Checkpoint::Checkpoint(const fs::path& path, const Root& root) {
   const Config whole = Config::Load(folder / "config.json", root);
   config_ = whole["text_config"].Or(whole);
   model_type_ = config_["model_type"].Or(whole["model_type"]).Keyword();
-  read_quantized_ = ChooseScheme(folder, root, whole);
+
   const bool ties = config_["tie_word_embeddings"].Or(whole["tie_word_embeddings"]).ValueOr(true);
   contents_ =
       FindLayers(std::move(tensors), {.model_type = model_type_, .ties_head = whole && ties});
+
+  // A scheme that is refused may have changed the dense layers too, so none of them is served.
+  const absl::Status scheme = Catch([&] { read_quantized_ = ChooseScheme(folder, root, whole); });
+  const auto quantized =
+      std::ranges::find_if_not(layers(), &LayerTensors::IsDense, &StoredLayer::tensors);
+  if (absl::IsInvalidArgument(scheme) && quantized != layers().end())
+    quantized->tensors.Refuse("{}", MessageOf(scheme));
+  ThrowIfError(scheme);
 }
 
 QuantizedMatrix Checkpoint::Read(const StoredLayer& layer) const {

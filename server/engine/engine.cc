@@ -34,6 +34,7 @@ struct Engine::Flight {
   std::vector<Segment> segments;
   Time launched;
   absl::Status status;
+  std::atomic<bool> polled = false;  // It then belongs to whoever holds `driver_mutex_`.
 };
 
 Engine::Engine(Backend& backend, EngineOptions options)
@@ -51,7 +52,7 @@ Engine::Engine(Backend& backend, EngineOptions options)
 
 Engine::~Engine() = default;
 
-void Engine::Submit(Call& call, Poller* poller) {
+void Engine::Submit(Call& call, bool will_poll) {
   call.submitted = Clock::now();
   if (absl::Status status = StillWanted(call, call.submitted); !status.ok()) {
     return call.Finish(std::move(status));
@@ -72,55 +73,74 @@ void Engine::Submit(Call& call, Poller* poller) {
   free_.pop_back();
   lock.unlock();
   flight.segments.push_back({&call, 0, call.rows});
-  Dispatch(flight, poller);
+  Dispatch(flight, will_poll);
 }
 
-void Engine::Dispatch(Flight& flight, Poller* poller) {
+void Engine::Dispatch(Flight& flight, bool will_poll) {
   const int64_t work = flight.segments.front().call->operation.multiply_adds();
-  if (poller != nullptr && backend_.ReturnsQuickly(work)) {
+  if (will_poll && backend_.ReturnsQuickly(work)) {
     Launch(flight);
-    poller->flights_.push_back(&flight);
+    ++polled_flights_;
+    flight.polled = true;
     return;
   }
   decode_workers_.Post([this, &flight] {
-    do {
+    for (bool more = true; more;) {
       Launch(flight);
       AwaitLanding(flight);
-    } while (Advance(flight));
+      more = Advance(flight);
+      while (FinishOne()) {
+      }
+    }
   });
 }
 
-bool Engine::Poll(Poller& poller) {
-  // One at a time: finishing a call can submit another through this poller.
-  const auto landed = std::ranges::find_if(poller.flights_, [&](Flight* f) { return Landed(*f); });
-  if (landed == poller.flights_.end()) return false;
-  Flight& flight = **landed;
-  poller.flights_.erase(landed);
-  if (Advance(flight)) Dispatch(flight, &poller);
+bool Engine::Poll() {
+  if (!needs_polling()) return false;
+  const bool landed = TurnLanesAround();
+  return FinishOne() || landed;
+}
+
+bool Engine::TurnLanesAround() {
+  const std::unique_lock driver(driver_mutex_, std::try_to_lock);
+  if (!driver) return false;
+  bool any = false;
+  for (const std::unique_ptr<Flight>& flight : flights_) {
+    if (!flight->polled || !Landed(*flight)) continue;
+    any = true;
+    flight->polled = false;
+    if (Advance(*flight)) Dispatch(*flight, /*will_poll=*/true);
+    --polled_flights_;
+  }
+  return any;
+}
+
+bool Engine::FinishOne() {
+  if (finished_count_ == 0) return false;
+  std::unique_lock lock(mutex_);
+  if (finished_.empty()) return false;
+  Segment segment = std::move(finished_.front());
+  finished_.pop_front();
+  --finished_count_;
+  lock.unlock();
+  segment.call->Finish(std::move(segment.status));
   return true;
 }
 
-// Finishes a landed flight's calls. True if the flight has new ones; else its lane is free again.
+// Moves a landed flight's calls to `finished_`. True if it has new ones: the oldest queued call,
+// and as many with the same operation as fit beside it. Else its lane is free again.
 bool Engine::Advance(Flight& flight) {
   Collect(flight);
-  Finished finished(flight.segments.begin(), flight.segments.end());
-  flight.segments.clear();
-  const bool refilled = Refill(flight, finished);
-  for (Segment& segment : finished) segment.call->Finish(std::move(segment.status));
-  return refilled;
-}
-
-// Takes the oldest queued call, and as many with the same operation as fit beside it. Calls that
-// nobody waits for any more go to `finished`.
-bool Engine::Refill(Flight& flight, Finished& finished) {
   // Bounds the time under the lock when the queue is long.
   constexpr ptrdiff_t kLookAhead = 256;
   const std::lock_guard lock(mutex_);
+  std::ranges::move(flight.segments, std::back_inserter(finished_));
+  flight.segments.clear();
   const Time now = queue_.empty() ? Time() : Clock::now();
   int64_t room = 0;
   const auto take = [&](Call* call) {
     if (absl::Status status = StillWanted(*call, now); !status.ok()) {
-      finished.push_back({.call = call, .status = std::move(status)});
+      finished_.push_back({.call = call, .status = std::move(status)});
       return true;
     }
     if (flight.segments.empty()) {
@@ -140,6 +160,7 @@ bool Engine::Refill(Flight& flight, Finished& finished) {
     }
     queue_.erase(kept, end);
   }
+  finished_count_ = finished_.size();
   if (flight.segments.empty()) free_.push_back(&flight);
   return !flight.segments.empty();
 }

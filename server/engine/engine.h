@@ -4,9 +4,11 @@
 // its end: the kernel takes less time than waking another thread would. When all lanes are busy,
 // calls queue, and those with equal operations share the next lane. Long work runs on workers with
 // lanes of their own, so it never holds up a decode call.
+//
+// Under load, one polling thread at a time looks after all lanes, because the GPU's driver takes a
+// lock anyway. It leaves the replies to the others.
 #pragma once
 
-#include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
@@ -54,26 +56,16 @@ struct EngineOptions {
 
 // Thread-safe. Every call must have finished before the engine is destroyed.
 class Engine {
-  struct Flight;
-
  public:
-  // The lanes that one thread has started. It must keep calling Poll while it has any.
-  class Poller {
-   public:
-    bool busy() const { return !flights_.empty(); }
-
-   private:
-    friend class Engine;
-    std::vector<Flight*> flights_;
-  };
-
   Engine(Backend& backend, EngineOptions options);
   ~Engine();
 
-  // Never blocks. Without a poller, a worker runs the call.
-  void Submit(Call& call, Poller* poller);
-  // Finishes the calls whose device work is done. True if there were any.
-  bool Poll(Poller& poller);
+  // Never blocks. If the caller does not promise to poll, a worker runs the call.
+  void Submit(Call& call, bool will_poll);
+  // Finishes calls whose device work is done. True if there was anything to do.
+  bool Poll();
+  // While this is true, some thread must keep calling Poll.
+  bool needs_polling() const { return polled_flights_ > 0 || finished_count_ > 0; }
 
   // Appends rows of a layer's weights to `output`, and calls `done` on a worker. The layer and
   // `output` must last until then.
@@ -92,15 +84,16 @@ class Engine {
   int queued_calls() const;
 
  private:
-  using Finished = absl::InlinedVector<Segment, kMaxDecodeRows>;
+  struct Flight;
 
   void SubmitBulk(Call& call);
   absl::Status RunInPieces(Call& call, Flight& flight);
   absl::Status WithBulkFlight(const std::function<absl::Status(Flight&)>& work);
 
-  void Dispatch(Flight& flight, Poller* poller);
+  void Dispatch(Flight& flight, bool will_poll);
+  bool TurnLanesAround();
+  bool FinishOne();
   bool Advance(Flight& flight);
-  bool Refill(Flight& flight, Finished& finished);
 
   void Launch(Flight& flight);
   bool Landed(Flight& flight);
@@ -112,10 +105,15 @@ class Engine {
   std::vector<std::unique_ptr<Flight>> flights_;
   std::atomic<bool> faulted_ = false;
 
+  std::mutex driver_mutex_;  // Held by the thread that looks after the polled flights.
+  std::atomic<int> polled_flights_ = 0;
+  std::atomic<size_t> finished_count_ = 0;  // Saves spinning threads the lock.
+
   mutable std::mutex mutex_;
   std::vector<Flight*> free_;
   std::vector<Flight*> free_bulk_;
   std::deque<Call*> queue_;
+  std::deque<Segment> finished_;  // Their calls have not been told yet.
   size_t queued_bulk_ = 0;
 
   // Last, so that they stop first.

@@ -39,7 +39,7 @@ class WireCall : public Call {
     absl::Status status = Catch([&] { call->Admit(server); });
     WireCall& self = *call.release();
     if (status.ok()) {
-      server.engine.Submit(self, EventLoop::ThisPoller());
+      server.engine.Submit(self, /*will_poll=*/EventLoop::OwnsThisThread());
     } else {
       self.Finish(std::move(status));
     }
@@ -193,7 +193,8 @@ class ComputeHandler final : public Handler {
   void End(absl::Status status) {
     {
       const std::lock_guard lock(mutex_);
-      if (!ending_) ending_ = std::move(status);
+      // A worker can find fault with the last message after the input has ended.
+      if (!ending_ || ending_->ok()) ending_ = std::move(status);
     }
     Advance();
   }

@@ -15,7 +15,7 @@ constexpr double kIdleShare = 0.3;
 // Past this, a spinning thread offers its core to others.
 constexpr Duration kPoliteAfter = 100us;
 
-thread_local Engine::Poller* this_poller = nullptr;
+thread_local bool in_event_loop = false;
 
 // The share of a thread's time that goes into work.
 class Load {
@@ -35,7 +35,7 @@ class Load {
 }  // namespace
 
 EventLoop::EventLoop(grpc::CompletionQueue& queue, Engine& engine, EventLoopOptions options)
-    : queue_(queue), engine_(engine), options_(options) {
+    : queue_(queue), engine_(engine), options_(options), awake_(options.threads) {
   for (int i = 0; i < options.threads; ++i) threads_.emplace_back([this, i] { Run(i > 0); });
 }
 
@@ -46,39 +46,48 @@ EventLoop::~EventLoop() {
   needed_.notify_all();
 }
 
-Engine::Poller* EventLoop::ThisPoller() { return this_poller; }
+bool EventLoop::OwnsThisThread() { return in_event_loop; }
 
 void EventLoop::Run(bool is_helper) {
-  Engine::Poller poller;
-  this_poller = &poller;
+  in_event_loop = true;
   Load load;
   Time last_work;
-  bool leaving = is_helper;
+  bool spare = true;
   while (!shut_down_) {
     const Time begin = Clock::now();
-    if (!poller.busy() && (is_helper ? leaving : begin - last_work > options_.spin)) {
-      if (is_helper) {
-        Park();
-      } else {
-        Handle(ToWire(Time::max()));
-      }
+    if ((is_helper ? spare : begin - last_work > options_.spin) && Rest(is_helper)) {
       load = {};
       last_work = Clock::now();
-      leaving = false;
+      spare = false;
       continue;
     }
 
-    bool worked = engine_.Poll(poller);
-    if (!leaving) worked |= Handle(Immediately());
+    bool worked = engine_.Poll();
+    worked |= Handle(Immediately());
     const Time end = Clock::now();
     if (worked) last_work = end;
     if (end - last_work > kPoliteAfter) std::this_thread::yield();
     if (const std::optional<double> share = load.Add(begin, end, worked)) {
       if (*share > kBusyShare) Recruit();
-      leaving = is_helper && *share < kIdleShare;
+      spare = *share < kIdleShare;
     }
   }
-  this_poller = nullptr;
+}
+
+// Waits until the thread is needed. The last one awake may not while the engine has to be polled.
+bool EventLoop::Rest(bool is_helper) {
+  std::unique_lock lock(mutex_);
+  if (awake_ == 1 && engine_.needs_polling()) return false;
+  --awake_;
+  if (is_helper) {
+    needed_.wait(lock, [&] { return std::exchange(help_wanted_, false) || shut_down_; });
+  } else {
+    lock.unlock();
+    Handle(ToWire(Time::max()));
+    lock.lock();
+  }
+  ++awake_;
+  return true;
 }
 
 bool EventLoop::Handle(gpr_timespec deadline) {
@@ -95,11 +104,6 @@ void EventLoop::Recruit() {
   const std::lock_guard lock(mutex_);
   help_wanted_ = true;
   needed_.notify_one();
-}
-
-void EventLoop::Park() {
-  std::unique_lock lock(mutex_);
-  needed_.wait(lock, [&] { return std::exchange(help_wanted_, false) || shut_down_; });
 }
 
 }  // namespace qlinear

@@ -30,14 +30,13 @@ class EventLoop {
   // Shuts the queue down. Every call must have finished.
   ~EventLoop();
 
-  // The calling thread's, or null if it is not one of the loop's.
-  static Engine::Poller* ThisPoller();
+  static bool OwnsThisThread();
 
  private:
   void Run(bool is_helper);
   bool Handle(gpr_timespec deadline);
   void Recruit();
-  void Park();
+  bool Rest(bool is_helper);
 
   grpc::CompletionQueue& queue_;
   Engine& engine_;
@@ -46,6 +45,7 @@ class EventLoop {
   std::mutex mutex_;
   std::condition_variable needed_;
   bool help_wanted_ = false;
+  int awake_;
   std::vector<std::jthread> threads_;
 };
 
