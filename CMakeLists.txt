@@ -4,6 +4,7 @@ project(qlinear VERSION 0.1.0 LANGUAGES CXX)
 option(QLINEAR_CUDA "Build the CUDA back end, if nvcc is found" ON)
 option(QLINEAR_TESTS "Build the tests and benchmarks" ON)
 option(QLINEAR_WERROR "Treat compiler warnings as errors" OFF)
+set(QLINEAR_SANITIZE "" CACHE STRING "A list for -fsanitize")
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)

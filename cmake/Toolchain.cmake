@@ -21,6 +21,11 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 
+if(QLINEAR_SANITIZE)
+  add_compile_options(-fsanitize=${QLINEAR_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${QLINEAR_SANITIZE})
+endif()
+
 if(QLINEAR_CUDA)
   include(CheckLanguage)
   check_language(CUDA)

@@ -6,8 +6,9 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data/checkpoints
   ${PROJECT_BINARY_DIR}/share/qlinear/checkpoints SYMBOLIC)
 
 add_library(qlinear_test_support
-  bench/ping_pong.cc support/checkpoint_writer.cc support/files.cc support/process.cc support/random.cc
-  support/reference.cc support/server_process.cc)
+  bench/ping_pong.cc support/checkpoint_writer.cc support/files.cc support/gguf_writer.cc
+  support/packers.cc support/process.cc support/random.cc support/reference.cc
+  support/server_process.cc)
 target_link_libraries(qlinear_test_support PUBLIC qlinear_format PRIVATE PkgConfig::httplib)
 
 # The time goes into the libraries, so optimizing the rest would only slow the build.
@@ -22,6 +23,28 @@ function(add_test_program name folder)
 endfunction()
 
 add_test_program(qlinear-unit-tests unit qlinear_engine)
+
+add_executable(qlinear-rigged-server integration/rigged_server.cc)
+target_link_libraries(qlinear-rigged-server PRIVATE qlinear_server)
+add_test_program(qlinear-integration-tests integration qlinear_client_tools qlinear_kernels)
+target_sources(qlinear-integration-tests PRIVATE integration/harness.cc)
+add_dependencies(qlinear-integration-tests qlinear qlinear-server qlinear-rigged-server)
+
+add_executable(qlinear-soak soak/soak.cc)
+target_link_libraries(qlinear-soak PRIVATE CLI11::CLI11 qlinear_client_tools qlinear_test_support)
+add_test(NAME ShortSoak COMMAND qlinear-soak --calls 30000)
+
+# Without libFuzzer they cannot be linked, but the linters still need their flags.
+foreach(name checkpoint request)
+  if(QLINEAR_SANITIZE MATCHES fuzzer)
+    add_executable(qlinear-fuzz-${name} fuzz/${name}.cc)
+    target_link_options(qlinear-fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(qlinear-fuzz-${name} OBJECT EXCLUDE_FROM_ALL fuzz/${name}.cc)
+  endif()
+  target_link_libraries(qlinear-fuzz-${name}
+    PRIVATE qlinear_client_tools qlinear_server qlinear_test_support)
+endforeach()
 
 add_executable(qlinear-round-trip-bench bench/round_trip_bench.cc)
 target_link_libraries(qlinear-round-trip-bench PRIVATE CLI11::CLI11 qlinear_client_tools qlinear_test_support)

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <fstream>
-
 namespace qlinear::test {
 
 std::vector<uint32_t> PackStream(const Bytes& fields, int bits) {
@@ -67,7 +65,7 @@ void CheckpointWriter::Repeat(const std::string& layer, const std::string& other
   for (const auto& [name, tensor] : parts) tensors_[other + name.substr(layer.size())] = tensor;
 }
 
-void CheckpointWriter::SaveTensors(const fs::path& file) const {
+std::string CheckpointWriter::Serialize() const {
   std::vector<std::string> entries;
   size_t end = 0;
   for (const auto& [name, tensor] : tensors_) {
@@ -77,13 +75,14 @@ void CheckpointWriter::SaveTensors(const fs::path& file) const {
   }
   const std::string header = fmt::format("{{{}}}", fmt::join(entries, ","));
   const uint64_t length = header.size();
-  WriteFile(file, std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header);
-  std::ofstream out(file, std::ios::binary | std::ios::app);
-  for (const auto& [name, tensor] : tensors_) out << tensor.data;
+  std::string file = std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header;
+  file.reserve(file.size() + end);
+  for (const auto& [name, tensor] : tensors_) file += tensor.data;
+  return file;
 }
 
 fs::path CheckpointWriter::Save(const fs::path& folder, std::string_view config) const {
-  SaveTensors(folder / "model.safetensors");
+  WriteFile(folder / "model.safetensors", Serialize());
   WriteFile(folder / "config.json", config);
   return folder;
 }

@@ -54,7 +54,8 @@ class CheckpointWriter {
   void Repeat(const std::string& layer, const std::string& other);
   void Remove(const std::string& name) { tensors_.erase(name); }
 
-  void SaveTensors(const fs::path& file) const;
+  // As a safetensors file.
+  std::string Serialize() const;
   // model.safetensors and config.json. Returns the folder.
   fs::path Save(const fs::path& folder, std::string_view config) const;
 

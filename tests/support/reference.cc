@@ -21,7 +21,11 @@ double FloatValue(FloatType type, uint32_t code) {
                           : type == FloatType::kBF16 ? Element::kBF16
                           : type == FloatType::kF32  ? Element::kF32
                                                      : Element::kE4M3;
-  return IsFiniteCode(element, code) ? CodeValue(element, code) : NAN;
+  const double value = CodeValue(element, code);
+  if (IsFiniteCode(element, code)) return value;
+  int exponent = 0;
+  const bool has_no_mantissa = std::abs(std::frexp(value, &exponent)) == 0.5;
+  return has_no_mantissa ? value * INFINITY : NAN;
 }
 
 }  // namespace

@@ -210,7 +210,7 @@ TEST_P(BackendTest, ARowHasTheSameBitsInAnyBatch) {
     const ElementInfo info = InfoOf(ElementAt(seed));
     MatrixSpec spec = RandomSpec(random, ElementAt(seed));
     spec.rows = on_gpu() ? random.Pick({1100, 2500}) : 70;
-    spec.columns = on_gpu() ? random.Pick({1000, 5500}) : 1000;
+    spec.columns = on_gpu() ? random.Pick({1000, 1000, 1000, 5500}) : 1000;
     if (info.tuned_spans != 0) spec.group_columns = std::bit_floor<unsigned>(info.tuned_spans);
     const QuantizedMatrix matrix = random.Matrix(spec);
     const auto weights = Upload(matrix);

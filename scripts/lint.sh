@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# usage: lint.sh BUILD_FOLDER
+# Every warning is an error. The build must be complete, because sources include generated code.
+set -euo pipefail
+
+readonly build=$1 tools=$1/lint-tools
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+files() { git ls-files --cached --others --exclude-standard -- "$@"; }
+tidy() { xargs -r -P "$(nproc)" -I FILE clang-tidy-19 --quiet FILE "$@" 2> >(grep -v ' generated' >&2); }
+
+# clang does not know nvcc's flags, and expects a header that CUDA 13 has dropped.
+tidy_kernels() {
+  local cuda
+  cuda=$(dirname "$(readlink -f "$(command -v nvcc)")")/..
+  touch "$tools/texture_fetch_functions.h"
+  files '*.cu' | tidy -- -xcuda --cuda-host-only -nocudalib --cuda-path="$cuda" -std=c++20 -I. \
+    -isystem "$cuda/include/cccl" -isystem "$tools" -Wno-unknown-cuda-version -DQLINEAR_ELEMENT=kU4
+}
+
+python3 -m venv "$tools"
+"$tools/bin/pip" install --quiet --requirement scripts/lint-requirements.txt
+
+echo "clang-format"
+files '*.cc' '*.h' '*.cu' '*.cuh' | xargs clang-format-19 --dry-run --Werror
+echo "buf"
+"$tools/bin/buf" lint proto
+"$tools/bin/buf" format --diff --exit-code proto
+echo "shellcheck"
+files dev .ci/run '*.sh' | xargs shellcheck
+echo "ruff and mypy"
+files '*.py' | xargs -r "$tools/bin/ruff" check --quiet
+files '*.py' | xargs -r "$tools/bin/ruff" format --quiet --diff
+files '*.py' ':!tests' | xargs -r "$tools/bin/mypy" --strict
+
+echo "clang-tidy"
+if command -v nvcc >/dev/null; then
+  files '*.cc' | tidy -p "$build" --extra-arg=-Wno-unknown-warning-option
+  tidy_kernels
+else
+  files '*.cc' ':!kernels/cuda' ':!tests/bench/kernel_bench.cc' |
+    tidy -p "$build" --extra-arg=-Wno-unknown-warning-option
+fi

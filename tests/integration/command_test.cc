@@ -1,0 +1,78 @@
+// The `qlinear` command, and `qlinear-server --check`.
+#include <nlohmann/json.hpp>
+
+#include "client/cli/tensor_file.h"
+#include "tests/integration/harness.h"
+
+namespace qlinear::test {
+namespace {
+
+using nlohmann::json;
+
+class CommandTest : public testing::Test {
+ protected:
+  std::string Run(Words words, int exit_code = 0) const {
+    words.insert(words.begin(), {Program("qlinear"), "--server", server_.address()});
+    const Outcome outcome = RunCommand(words);
+    EXPECT_EQ(outcome.exit_code, exit_code) << outcome.output;
+    return outcome.output;
+  }
+
+  TempDir folder_;
+  ServerProcess server_{WithSample({"--model-root", Checkpoints()})};
+  Client client_{server_.options()};
+};
+
+TEST_F(CommandTest, Layers) {
+  EXPECT_THAT(Run({"layers"}), AllOf(HasSubstr(kUp), HasSubstr("int4_g128"), HasSubstr("silu")));
+  EXPECT_EQ(json::parse(Run({"layers", "--json"})).at("layers").size(), 3);
+}
+
+TEST_F(CommandTest, GemvAndDequantizeUseBothKindsOfFile) {
+  const v1::GemvRequest request = SampleGemv(3);
+  for (const std::string extension : {".npy", ".safetensors"}) {
+    const fs::path x = folder_ / ("x" + extension);
+    const fs::path y = folder_ / ("y" + extension);
+    WriteTensorFile(x, {{"x", request.input()}});
+    Run({"gemv", kUp, "-i", x, "-o", y, "--output-dtype", "f32"});
+    EXPECT_EQ(Exact(ReadTensorFile(y, "")), Exact(client_.Gemv(request).value().outputs(0)));
+    Run({"dequantize", kUp, "-o", y});
+    EXPECT_EQ(Exact(ReadTensorFile(y, "")), Exact(client_.Dequantize(DequantizeOf(kUp)).value()));
+    EXPECT_THAT(Run({"gemv", kDown, "-i", x}, 1), HasSubstr("[M, 384]"));
+  }
+}
+
+TEST_F(CommandTest, FeedForward) {
+  const fs::path golden = Checkpoints() / kSample / "block.safetensors";
+  Run({"feed-forward", kSampleBlock, "-i", golden, "--tensor", "x", "--output-dtype", "f32", "-o",
+       folder_ / "y.npy"});
+  EXPECT_LE(RelativeError(Exact(ReadTensorFile(folder_ / "y.npy", "")),
+                          Exact(ReadTensorFile(golden, "y"))),
+            1e-4);
+}
+
+TEST_F(CommandTest, VerifyAndBench) {
+  EXPECT_THAT(Run({"verify"}), HasSubstr("agrees"));
+  const json result = json::parse(
+      Run({"bench", "--batch", "4", "--concurrency", "3", "--seconds", "0.3", "--json"}));
+  EXPECT_GT(result.at("calls"), 0);
+  EXPECT_THAT(Run({"bench", "--block", kSampleBlock, "--seconds", "0.3"}), HasSubstr("p99"));
+}
+
+TEST_F(CommandTest, LoadListAndUnload) {
+  Run({"load", "gguf/model", "--name", "second", "--layers", "ffn"});
+  EXPECT_THAT(Run({"models"}), AllOf(HasSubstr("sample"), HasSubstr("second")));
+  Run({"unload", "second"});
+  EXPECT_THAT(Run({"unload", "second"}, 1), HasSubstr("NOT_FOUND"));
+}
+
+TEST(CheckTest, DescribesACheckpointWithoutServingIt) {
+  const Outcome outcome =
+      RunCommand({Program("qlinear-server"), "--check", "--model", ModelOf("deepspeed")});
+  EXPECT_EQ(outcome.exit_code, 0);
+  EXPECT_THAT(outcome.output,
+              AllOf(HasSubstr("tensor-core"), HasSubstr("general"), HasSubstr("2 layers")));
+}
+
+}  // namespace
+}  // namespace qlinear::test

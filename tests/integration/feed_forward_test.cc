@@ -1,0 +1,208 @@
+#include <thread>
+
+#include "tests/integration/harness.h"
+#include "tests/support/checkpoint_writer.h"
+#include "tests/support/random.h"
+
+namespace qlinear::test {
+namespace {
+
+// An MLP or a set of experts, with a mix of 4-bit and dense layers, and its float64 meaning.
+class RandomBlock {
+ public:
+  RandomBlock(int seed, CheckpointWriter& writer)
+      : random_(seed), style_(static_cast<Style>(seed % 3)), name_(fmt::format("b{}.mlp", seed)) {
+    if (experts_ > 0) name_ += ".experts";
+    const int width = random_.Pick({8, 100, 192, 333});
+    for (int e = 0; e < std::max(experts_, 1); ++e) {
+      const auto add = [&](const char* leaf, int64_t rows, int64_t columns) {
+        const bool dense = random_.Between(0, 4) == 0;
+        const QuantizedMatrix matrix =
+            random_.Matrix({.element = dense ? Element::kBF16 : Element::kU4,
+                            .rows = rows,
+                            .columns = columns,
+                            .group_columns = 64,
+                            .zeros = random_.Coin(),
+                            .act_order = random_.Coin(),
+                            .bias = random_.Coin()});
+        const std::string name =
+            experts_ > 0 ? fmt::format("{}.{}.{}", name_, e, leaf) : name_ + '.' + leaf;
+        dense ? writer.AddDense(name, matrix) : writer.AddGptq(name, matrix);
+        layers_[{e, leaf}] = {WeightsOf(matrix), matrix.bias};
+      };
+      if (style_ == Style::kGated) add("gate_proj", width, features_);
+      style_ == Style::kFused ? add("gate_up_proj", 2L * width, features_)
+                              : add("up_proj", width, features_);
+      add("down_proj", features_, width);
+    }
+  }
+
+  v1::FeedForwardRequest Request(int rows) {
+    v1::FeedForwardRequest request;
+    request.set_block(name_);
+    request.set_output_dtype(v1::DATA_TYPE_F32);
+    request.set_activation(random_.Pick({v1::ACTIVATION_UNSPECIFIED, v1::ACTIVATION_GELU}));
+    *request.mutable_input() = MakeTensor(random_.Normal(int64_t{rows} * features_), rows,
+                                          static_cast<v1::DataType>(random_.Between(1, 4)));
+    // A row may well name an expert twice.
+    for (const float weight : random_.Normal(experts_ > 0 ? rows * random_.Pick({1, 2, 8}) : 0)) {
+      request.add_expert_ids(random_.Between(0, experts_ - 1));
+      request.add_expert_weights(weight);
+    }
+    return request;
+  }
+
+  Values Expected(const v1::FeedForwardRequest& request) const {
+    const Activation activation =
+        request.activation() == v1::ACTIVATION_GELU ? Activation::kGelu : Activation::kSilu;
+    const Values x = Exact(request.input());
+    const auto rows = static_cast<int>(request.input().shape(0));
+    const int top_k = std::max(request.expert_ids_size() / rows, 1);
+    Values y(x.size());
+    for (int i = 0; i < rows * top_k; ++i) {
+      const int64_t start = int64_t{i} / top_k * features_;
+      const Values part = RunMlp(experts_ > 0 ? request.expert_ids(i) : 0,
+                                 {x.begin() + start, x.begin() + start + features_}, activation);
+      for (int n = 0; n < features_; ++n)
+        y[start + n] += (experts_ > 0 ? request.expert_weights(i) : 1) * part[n];
+    }
+    return y;
+  }
+
+ private:
+  enum class Style : uint8_t { kGated, kFused, kUngated };
+
+  Values RunMlp(int expert, const Values& x, Activation activation) const {
+    const auto apply = [&](const char* leaf, const Values& input) {
+      const auto& [weights, bias] = layers_.at({expert, leaf});
+      return Linear(input, weights, std::ssize(input), bias);
+    };
+    Values hidden = apply(style_ == Style::kFused   ? "gate_up_proj"
+                          : style_ == Style::kGated ? "gate_proj"
+                                                    : "up_proj",
+                          x);
+    Values up = style_ == Style::kGated ? apply("up_proj", x) : Values(hidden.size(), 1);
+    if (style_ == Style::kFused) up.assign(hidden.begin() + std::ssize(hidden) / 2, hidden.end());
+    hidden.resize(up.size());
+    for (size_t i = 0; i < up.size(); ++i) hidden[i] = Activated(activation, hidden[i]) * up[i];
+    return apply("down_proj", hidden);
+  }
+
+  Random random_;
+  Style style_;
+  std::string name_;
+  int experts_ = random_.Pick({0, 1, 5, 24});
+  int features_ = random_.Pick({17, 128, 200});
+  std::map<std::pair<int, std::string>, std::pair<Values, std::vector<float>>> layers_;
+};
+
+class FeedForwardTest : public DeviceTest {
+ protected:
+  ServerProcess ServeBlocks(int count, Words flags = {}) {
+    CheckpointWriter writer;
+    for (int seed = 0; seed < count; ++seed) blocks_.emplace_back(seed, writer);
+    flags.insert(flags.end(), {"--device", GetParam(), "--model",
+                               writer.Save(folder_.path(), GptqConfig(4, 64))});
+    return rig_.Start(flags);
+  }
+
+  TempDir folder_;
+  Rig rig_;
+  std::vector<RandomBlock> blocks_;
+};
+QLINEAR_ON_EACH_DEVICE(FeedForwardTest);
+
+TEST_P(FeedForwardTest, RandomBlocksAgreeWithFloat64) {
+  const ServerProcess server = ServeBlocks(18);
+  Client client(server.options());
+  for (RandomBlock& block : blocks_) {
+    for (const int rows : {1, 4, 16, 21}) {
+      const v1::FeedForwardRequest request = block.Request(rows);
+      ASSERT_LE(RelativeError(Exact(client.FeedForward(request).value().output()),
+                              block.Expected(request)),
+                1e-4)
+          << request.block() << ", " << rows << " rows";
+    }
+  }
+}
+
+TEST_P(FeedForwardTest, ConcurrentCallersAreMergedAndKeepTheirBits) {
+  constexpr int kCallers = 96;
+  const ServerProcess server = ServeBlocks(4, {"--lanes", "2"});
+  Client alone(server.options());
+  std::vector<std::pair<v1::FeedForwardRequest, std::string>> calls(kCallers);
+  for (int i = 0; i < kCallers; ++i) {
+    calls[i].first = blocks_[i % 4].Request(1 + i % 3);
+    if (i % 10 == 0)
+      calls[i].first.mutable_input()->mutable_data()->replace(0, 4, 4, '\xff');  // NaN
+    calls[i].second = alone.FeedForward(calls[i].first).value().output().data();
+  }
+
+  rig_.Set("hold-lanes");
+  Client other(server.options());
+  std::vector<std::jthread> callers(kCallers);
+  for (int i = 0; i < kCallers; ++i) {
+    callers[i] = std::jthread([&, i] {
+      const auto response = (i % 2 == 0 ? alone : other).FeedForward(calls[i].first);
+      EXPECT_TRUE(response.ok() && response->output().data() == calls[i].second) << i;
+    });
+  }
+  EXPECT_TRUE(Reaches(server, "qlinear_queued_calls", kCallers - 2));
+  rig_.Clear("hold-lanes");
+  callers.clear();
+  EXPECT_EQ(server.Metric("qlinear_batch_calls_sum"), 2 * kCallers);
+  EXPECT_LT(server.Metric("qlinear_batch_calls_count"), 1.7 * kCallers);
+}
+
+TEST_P(FeedForwardTest, TheIntermediateMayPassTheRangeOfF16) {
+  const TempDir folder;
+  CheckpointWriter writer;
+  for (const auto& [leaf, weight] :
+       {std::pair("gate_proj", 64.0F), {"up_proj", 64.0F}, {"down_proj", 0x1p-14F}}) {
+    writer.AddDense(fmt::format("mlp.{}", leaf),
+                    QuantizedMatrix::Dense(1, 1, FloatArray::From({&weight, 1}, FloatType::kF16)));
+  }
+  const ServerProcess server({"--device", GetParam(), "--model", writer.Save(folder.path(), "{}")});
+  v1::FeedForwardRequest request;
+  request.set_block("mlp");
+  *request.mutable_input() = MakeTensor(std::array{64.0F}, 1, v1::DATA_TYPE_F16);
+  Client client(server.options());
+  EXPECT_THAT(client.FeedForward(request),
+              FailsWith(Code::kInvalidArgument, "expected an activation"));
+  request.set_activation(v1::ACTIVATION_RELU);
+  EXPECT_THAT(Exact(client.FeedForward(request).value().output()), ElementsAre(1024));
+}
+
+TEST(RoutingTest, BadRoutingIsRefused) {
+  const ServerProcess server({"--model", ModelOf("awq_moe_mixtral")});
+  Client client(server.options());
+  const v1::BlockInfo block = client.ListLayers().value().blocks(0);
+  EXPECT_EQ(block.experts(), 4);
+  const auto route = [&](const std::vector<int32_t>& ids, size_t weights) {
+    v1::FeedForwardRequest request;
+    request.set_block(block.name());
+    *request.mutable_input() = RandomTensor(2, block.in_features());
+    request.mutable_expert_ids()->Add(ids.begin(), ids.end());
+    request.mutable_expert_weights()->Resize(static_cast<int>(weights), 1);
+    return client.FeedForward(request);
+  };
+  EXPECT_THAT(route({0, 4}, 2), FailsWith(Code::kInvalidArgument, "0 to 3, found 4"));
+  EXPECT_THAT(route({-1, 0}, 2), FailsWith(Code::kInvalidArgument, "found -1"));
+  EXPECT_THAT(route({}, 0), FailsWith(Code::kInvalidArgument, "found 0 and 0"));
+  EXPECT_THAT(route({0, 1, 2}, 3), FailsWith(Code::kInvalidArgument, "each of 2 rows"));
+  EXPECT_THAT(route({0, 1}, 4), FailsWith(Code::kInvalidArgument, "found 2 and 4"));
+  EXPECT_THAT(route(std::vector(130, 0), 130), FailsWith(Code::kResourceExhausted, "64 experts"));
+
+  // Both rows choose one expert twice, and it is read once.
+  ASSERT_THAT(route({3, 3, 3, 3}, 4), IsOk());
+  const v1::ListLayersResponse listing = client.ListLayers().value();
+  double expert_bytes = 0;
+  for (const v1::LayerInfo& layer : listing.layers()) {
+    if (layer.name().starts_with(block.name() + ".3."))
+      expert_bytes += static_cast<double>(layer.bytes());
+  }
+  EXPECT_EQ(server.Metric("qlinear_weight_read_bytes_total"), expert_bytes);
+}
+
+}  // namespace
+}  // namespace qlinear::test

@@ -1,0 +1,71 @@
+// Checkpoints that the upstream tools packed, against those tools' own results.
+#include "client/cli/tensor_file.h"
+#include "server/checkpoint/safetensors.h"
+#include "tests/integration/harness.h"
+
+namespace qlinear::test {
+namespace {
+
+class GoldenTest : public DeviceTest {};
+QLINEAR_ON_EACH_DEVICE(GoldenTest);
+
+void CheckLayer(Client& client, const std::string& model, const std::string& layer,
+                const fs::path& file) {
+  SCOPED_TRACE(fmt::format("{} {}", model, layer));
+  const v1::Tensor x = ReadTensorFile(file, layer + ".x");
+  for (const v1::Tensor& input : {x, MakeTensor(ValuesOf(x), x.shape(0), v1::DATA_TYPE_F32)}) {
+    v1::GemvRequest request = GemvOf(layer, input);
+    request.set_model(model);
+    EXPECT_LE(RelativeError(Exact(client.Gemv(request).value().outputs(0)),
+                            Exact(ReadTensorFile(file, layer + ".y"))),
+              2e-5);
+  }
+
+  const Values weights = Exact(client.Dequantize(DequantizeOf(layer, model)).value());
+  Values kept;
+  for (const int32_t row : OpenSafetensors(file, {}).at(layer + ".rows").Read<int32_t>()) {
+    std::copy_n(&weights.at(row * x.shape(1)), x.shape(1), std::back_inserter(kept));
+  }
+  EXPECT_LE(LargestError(kept, Exact(ReadTensorFile(file, layer + ".weight"))), 1e-6);
+}
+
+TEST_P(GoldenTest, EveryLayerOfEveryCheckpoint) {
+  ASSERT_EQ(CheckpointNames().size(), 31);
+  Words flags{"--device", GetParam()};
+  for (const std::string& name : CheckpointNames()) {
+    flags.insert(flags.end(), {"--model", fmt::format("{}={}", name, ModelOf(name).string())});
+  }
+  const ServerProcess server(flags);
+  Client client(server.options());
+  for (const std::string& name : CheckpointNames()) {
+    const fs::path file = Checkpoints() / name / "expected.safetensors";
+    const v1::ListLayersResponse listing = client.ListLayers(name).value();
+    EXPECT_THAT(listing.device(), testing::StartsWith(GetParam()));
+    EXPECT_EQ(4 * listing.layers_size(), OpenSafetensors(file, {}).size()) << name;
+    for (const v1::LayerInfo& layer : listing.layers())
+      CheckLayer(client, name, layer.name(), file);
+  }
+}
+
+TEST_P(GoldenTest, Blocks) {
+  for (const auto& [name, block] : {std::pair(kSample, kSampleBlock),
+                                    {"awq_moe_mixtral", "model.layers.0.block_sparse_moe.experts"},
+                                    {"mxfp4_gpt_oss", "model.layers.0.mlp.experts"}}) {
+    const fs::path file = Checkpoints() / name / "block.safetensors";
+    v1::FeedForwardRequest request;
+    request.set_block(block);
+    request.set_output_dtype(v1::DATA_TYPE_F32);
+    *request.mutable_input() = ReadTensorFile(file, "x");
+    if (const Tensors routing = OpenSafetensors(file, {}); routing.contains("expert_ids")) {
+      for (const int32_t id : routing.at("expert_ids").Read<int32_t>()) request.add_expert_ids(id);
+      for (const float weight : routing.at("expert_weights").Read<float>())
+        request.add_expert_weights(weight);
+    }
+    const ServerProcess server({"--device", GetParam(), "--model", ModelOf(name)});
+    const v1::Tensor y = Client(server.options()).FeedForward(request).value().output();
+    EXPECT_LE(RelativeError(Exact(y), Exact(ReadTensorFile(file, "y"))), 1e-4) << name;
+  }
+}
+
+}  // namespace
+}  // namespace qlinear::test

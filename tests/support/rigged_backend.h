@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "kernels/backend.h"
+
+namespace qlinear::test {
+
+// A real back end whose lanes can be held up, and whose operations can be made to fail.
+class RiggedBackend final : public Backend {
+ public:
+  // All are called on any thread, and may throw.
+  struct Rig {
+    std::function<void(Lane&)> before_multiply = [](Lane&) {};
+    std::function<bool()> may_finish = [] { return true; };
+    std::function<void()> before_upload = [] {};
+    std::function<void(MemoryUse&)> on_memory = [](MemoryUse&) {};
+  };
+
+  RiggedBackend(std::unique_ptr<Backend> real, Rig rig)
+      : real_(std::move(real)), rig_(std::move(rig)) {}
+
+  std::string device() const override { return real_->device(); }
+  std::string hardware() const override { return real_->hardware(); }
+  TileOrder tile_order() const override { return real_->tile_order(); }
+  bool ReturnsQuickly(int64_t multiply_adds) const override {
+    return real_->ReturnsQuickly(multiply_adds);
+  }
+
+  MemoryUse memory() const override {
+    MemoryUse use = real_->memory();
+    rig_.on_memory(use);
+    return use;
+  }
+
+  std::unique_ptr<Weights> Upload(TiledMatrix matrix) override {
+    rig_.before_upload();
+    return real_->Upload(std::move(matrix));
+  }
+
+  std::unique_ptr<Lane> NewLane(LaneOptions options) override {
+    return std::make_unique<RiggedLane>(real_->NewLane(options), rig_);
+  }
+
+ private:
+  class RiggedLane final : public Lane {
+   public:
+    RiggedLane(std::unique_ptr<Lane> real, const Rig& rig) : real_(std::move(real)), rig_(rig) {}
+
+    Arena& shared() override { return real_->shared(); }
+    Arena& scratch() override { return real_->scratch(); }
+    void Multiply(std::span<const Product> products) override {
+      rig_.before_multiply(*real_);
+      real_->Multiply(products);
+    }
+    void Mix(const Mixture& mixture) override { real_->Mix(mixture); }
+    void Dequantize(const Weights& weights, int first_row, int rows, FloatType type,
+                    uint8_t* output) override {
+      real_->Dequantize(weights, first_row, rows, type, output);
+    }
+    bool Finished() override { return rig_.may_finish() && real_->Finished(); }
+
+   private:
+    std::unique_ptr<Lane> real_;
+    const Rig& rig_;
+  };
+
+  std::unique_ptr<Backend> real_;
+  Rig rig_;
+};
+
+}  // namespace qlinear::test

@@ -1,0 +1,223 @@
+// Queueing, merging and failure, on lanes that the test can hold up.
+#include "server/engine/engine.h"
+
+#include <future>
+#include <list>
+#include <thread>
+
+#include "server/model/loader.h"
+#include "tests/support/files.h"
+#include "tests/support/random.h"
+#include "tests/support/rigged_backend.h"
+#include "tests/support/testing.h"
+
+namespace qlinear::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A Gemv in F32.
+class TestCall final : public Call {
+ public:
+  TestCall(ModelHandle handle, const std::string& projection, int row_count, int seed) {
+    model = std::move(handle);
+    operation = {.layers = {&model->GetLayer("model.layers.0.mlp." + projection)},
+                 .input_type = FloatType::kF32,
+                 .output_type = FloatType::kF32};
+    rows = row_count;
+    x = Random(seed).Normal(int64_t{rows} * operation.in_features());
+    input = reinterpret_cast<const uint8_t*>(x.data());
+    outputs = {&y};
+  }
+
+  bool Cancelled() const override { return cancelled; }
+  void Finish(absl::Status status) override {
+    std::exchange(promise_, {}).set_value(std::move(status));
+  }
+  bool finished() const { return future_.wait_for(0s) == std::future_status::ready; }
+  const absl::Status& status() const { return future_.get(); }
+
+  std::vector<float> x;
+  std::string y;
+  std::atomic<bool> cancelled = false;
+
+ private:
+  std::promise<absl::Status> promise_;
+  std::shared_future<absl::Status> future_ = promise_.get_future();
+};
+
+class EngineTest : public DeviceTest {
+ protected:
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (IsSkipped()) return;
+    const auto throw_once = [this](Lane&) {
+      if (const Code code = next_failure_.exchange(Code::kOk); code != Code::kOk)
+        Fail(code, "rigged");
+    };
+    backend_.emplace(NewBackend(), RiggedBackend::Rig{.before_multiply = throw_once,
+                                                      .may_finish = [this] { return !held_; }});
+    model_ = LoadModel({.path = ModelOf("gptq_4bit_gated_mlp")}, *backend_);
+    Start({.lanes = 1});
+  }
+
+  void Start(EngineOptions options) {
+    options.on_pass = [this](const PassReport& pass) {
+      const std::lock_guard lock(mutex_);
+      rows_per_pass_.push_back(pass.rows);
+    };
+    options.on_fault = [this](const absl::Status&) { ++faults_; };
+    engine_.emplace(*backend_, options);
+  }
+
+  TestCall& New(int rows = 1, int seed = 0, const std::string& projection = "up_proj") {
+    return calls_.emplace_back(model_, projection, rows, seed);
+  }
+
+  TestCall& Submit(TestCall& call) {
+    engine_->Submit(call, /*will_poll=*/false);
+    return call;
+  }
+
+  std::string Alone(int rows, int seed) {
+    const TestCall& call = Submit(New(rows, seed));
+    EXPECT_THAT(call, IsOk());
+    return call.y;
+  }
+
+  void ReleaseAndWait() {
+    held_ = false;
+    for (const TestCall& call : calls_) std::ignore = call.status();
+  }
+
+  std::atomic<bool> held_ = false;
+  std::atomic<Code> next_failure_ = Code::kOk;
+  std::atomic<int> faults_ = 0;
+  std::mutex mutex_;
+  std::vector<int> rows_per_pass_;
+  std::optional<RiggedBackend> backend_;
+  ModelHandle model_;
+  std::list<TestCall> calls_;
+  std::optional<Engine> engine_;
+};
+QLINEAR_ON_EACH_DEVICE(EngineTest);
+
+TEST_P(EngineTest, ACallTakesAFreeLaneAtOnce) {
+  Start({.lanes = 3});
+  held_ = true;
+  for (int i = 0; i < 4; ++i) Submit(New());
+  EXPECT_EQ(engine_->lanes_in_use(), 3);
+  EXPECT_EQ(engine_->queued_calls(), 1);
+  ReleaseAndWait();
+  EXPECT_THAT(rows_per_pass_, ElementsAre(1, 1, 1, 1));
+}
+
+TEST_P(EngineTest, QueuedCallsForOneLayerShareAPassOfUpTo16Rows) {
+  held_ = true;
+  Submit(New());
+  for (int i = 0; i < 6; ++i) {
+    Submit(New(3));
+    Submit(New(1, 0, "gate_proj"));
+  }
+  ReleaseAndWait();
+  EXPECT_THAT(rows_per_pass_, ElementsAre(1, 15, 6, 3));
+}
+
+TEST_P(EngineTest, ANeighboursTroubleChangesNoBit) {
+  held_ = true;
+  Submit(New());
+  TestCall& poisoned = New();
+  TestCall& overflowing = New();
+  TestCall& expired = New();
+  poisoned.x[0] = NAN;
+  std::ranges::fill(overflowing.x, 3e38F);
+  expired.deadline = Clock::now() + 20ms;
+  for (TestCall* call : {&poisoned, &overflowing, &expired}) Submit(*call);
+  TestCall& cancelled = Submit(New());
+  const TestCall& innocent = Submit(New(2, 7));
+  cancelled.cancelled = true;
+  std::this_thread::sleep_until(expired.deadline);
+  ReleaseAndWait();
+
+  EXPECT_THAT(rows_per_pass_, ElementsAre(1, 4));
+  EXPECT_THAT(poisoned, IsOk());
+  EXPECT_THAT(overflowing, FailsWith(Code::kOutOfRange, "too large for F32"));
+  EXPECT_THAT(expired, FailsWith(Code::kDeadlineExceeded, ""));
+  EXPECT_THAT(cancelled, FailsWith(Code::kCancelled, ""));
+  EXPECT_TRUE(innocent.y == Alone(2, 7));
+}
+
+TEST_P(EngineTest, LongCallsLeaveTheDecodeLanesFree) {
+  held_ = true;
+  for (int i = 0; i < 5; ++i) Submit(New(100));
+  const TestCall& decode = New();
+  engine_->Submit(calls_.back(), /*will_poll=*/true);
+  held_ = false;
+  const Time submitted = Clock::now();
+  while (!decode.finished()) engine_->Poll();
+  ReleaseAndWait();
+  EXPECT_LT(decode.started, submitted);
+}
+
+TEST_P(EngineTest, ALongCallInPiecesHasTheSameBits) {
+  const std::string whole = Alone(300, 1);
+  Start({.bulk_lane_bytes = 256 * kKiB});
+  EXPECT_TRUE(Alone(300, 1) == whole);
+  EXPECT_GT(rows_per_pass_.size(), 3);
+}
+
+TEST_P(EngineTest, AFullQueueRefusesAtOnce) {
+  Start({.lanes = 1, .max_queued_calls = 2});
+  held_ = true;
+  for (int i = 0; i < 3; ++i) Submit(New());
+  EXPECT_THAT(Submit(New()), FailsWith(Code::kResourceExhausted, "2 calls"));
+  ReleaseAndWait();
+}
+
+TEST_P(EngineTest, RunningOutOfMemoryFailsOneCall) {
+  next_failure_ = Code::kResourceExhausted;
+  EXPECT_THAT(Submit(New()), FailsWith(Code::kResourceExhausted, "rigged"));
+  EXPECT_THAT(Submit(New()), IsOk());
+  EXPECT_EQ(faults_, 0);
+}
+
+TEST_P(EngineTest, AFaultFailsEveryCall) {
+  next_failure_ = Code::kUnavailable;
+  for (const int rows : {1, 1, 100})
+    EXPECT_THAT(Submit(New(rows)), FailsWith(Code::kUnavailable, ""));
+  EXPECT_EQ(faults_, 1);
+}
+
+TEST_P(EngineTest, AHungLaneIsAFault) {
+  Start({.lanes = 1, .hang_timeout = 50ms});
+  held_ = true;
+  const TestCall& running = Submit(New());
+  const TestCall& queued = Submit(New());
+  EXPECT_THAT(running, FailsWith(Code::kUnavailable, "hung"));
+  EXPECT_THAT(queued, FailsWith(Code::kUnavailable, ""));
+  EXPECT_EQ(faults_, 1);
+}
+
+TEST_P(EngineTest, ManyPollingThreadsEachGetTheirOwnResults) {
+  constexpr int kThreads = 6;
+  const auto rows_of = [](int thread) { return thread == 0 ? 20 : thread; };
+  Start({.lanes = 2});
+  std::vector<std::string> expected(kThreads);
+  for (int i = 0; i < kThreads; ++i) expected[i] = Alone(rows_of(i), i);
+  std::vector<std::jthread> threads(kThreads);
+  for (int i = 0; i < kThreads; ++i) {
+    threads[i] = std::jthread([&, i] {
+      for (int round = 0; round < 150; ++round) {
+        TestCall call(model_, "up_proj", rows_of(i), i);
+        engine_->Submit(call, /*will_poll=*/round % 3 != 0);
+        while (!call.finished() || engine_->needs_polling()) {
+          if (!engine_->Poll()) std::this_thread::yield();
+        }
+        ASSERT_TRUE(call.status().ok() && call.y == expected[i]);
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace qlinear::test
