@@ -13,7 +13,7 @@ add_library(qlinear_engine
   checkpoint/schemes/gptq.cc checkpoint/schemes/mxfp4.cc checkpoint/schemes/scheme.cc
   checkpoint/schemes/w4afp8.cc
   model/block_finder.cc model/loader.cc model/model.cc model/model_types.cc model/registry.cc
-  engine/call.cc engine/engine.cc engine/pass.cc)
+  engine/call.cc engine/engine.cc engine/flight.cc engine/pass.cc)
 target_link_libraries(qlinear_engine
   PUBLIC qlinear_kernels qlinear_safetensors absl::flat_hash_map
   PRIVATE PkgConfig::pcre2)

@@ -24,28 +24,14 @@ absl::Status QueueIsFull(size_t limit) {
 
 }  // namespace
 
-// A lane, and the work that is on it.
-struct Engine::Flight {
-  Flight(std::unique_ptr<Lane> owned, int64_t bytes) : lane(std::move(owned)), lane_bytes(bytes) {}
-
-  std::unique_ptr<Lane> lane;
-  int64_t lane_bytes;
-  Pass pass{*lane};
-  std::vector<Segment> segments;
-  Time launched;
-  absl::Status status;
-  std::atomic<bool> polled = false;  // It then belongs to whoever holds `driver_mutex_`.
-};
-
 Engine::Engine(Backend& backend, EngineOptions options)
-    : backend_(backend),
-      options_(std::move(options)),
+    : options_(std::move(options)),
       decode_workers_(options_.lanes),
       bulk_workers_(options_.bulk_lanes) {
   for (int i = 0; i < options_.lanes + options_.bulk_lanes; ++i) {
     const bool urgent = i < options_.lanes;
     const int64_t bytes = urgent ? options_.lane_bytes : options_.bulk_lane_bytes;
-    flights_.push_back(std::make_unique<Flight>(backend.NewLane({bytes, urgent}), bytes));
+    flights_.push_back(std::make_unique<Flight>(backend, LaneOptions{bytes, urgent}));
     (urgent ? free_ : free_bulk_).push_back(flights_.back().get());
   }
 }
@@ -72,13 +58,12 @@ void Engine::Submit(Call& call, bool will_poll) {
   Flight& flight = *free_.back();
   free_.pop_back();
   lock.unlock();
-  flight.segments.push_back({&call, 0, call.rows});
+  flight.Board({&call, 0, call.rows});
   Dispatch(flight, will_poll);
 }
 
 void Engine::Dispatch(Flight& flight, bool will_poll) {
-  const int64_t work = flight.segments.front().call->operation.multiply_adds();
-  if (will_poll && backend_.ReturnsQuickly(work)) {
+  if (will_poll && flight.is_quick()) {
     Launch(flight);
     ++polled_flights_;
     flight.polled = true;
@@ -128,41 +113,36 @@ bool Engine::FinishOne() {
 }
 
 // Moves a landed flight's calls to `finished_`. True if it has new ones: the oldest queued call,
-// and as many with the same operation as fit beside it. Else its lane is free again.
+// and as many as fit beside it. Else its lane is free again.
 bool Engine::Advance(Flight& flight) {
   Collect(flight);
+  const std::lock_guard lock(mutex_);
+  for (Pass& pass : flight.passes())
+    std::ranges::move(pass.segments(), std::back_inserter(finished_));
+  flight.Clear();
+  while (flight.empty() && !queue_.empty()) BoardQueuedCalls(flight);
+  finished_count_ = finished_.size();
+  if (flight.empty()) free_.push_back(&flight);
+  return !flight.empty();
+}
+
+// Needs the lock. Calls that nobody waits for any more are finished instead.
+void Engine::BoardQueuedCalls(Flight& flight) {
   // Bounds the time under the lock when the queue is long.
   constexpr ptrdiff_t kLookAhead = 256;
-  const std::lock_guard lock(mutex_);
-  std::ranges::move(flight.segments, std::back_inserter(finished_));
-  flight.segments.clear();
-  const Time now = queue_.empty() ? Time() : Clock::now();
-  int64_t room = 0;
-  const auto take = [&](Call* call) {
+  const Time now = Clock::now();
+  const auto end = queue_.begin() + std::min(kLookAhead, std::ssize(queue_));
+  auto kept = queue_.begin();
+  auto next = queue_.begin();
+  for (; next != end && !flight.full(); ++next) {
+    Call* call = *next;
     if (absl::Status status = StillWanted(*call, now); !status.ok()) {
       finished_.push_back({.call = call, .status = std::move(status)});
-      return true;
+    } else if (!flight.Board({call, 0, call->rows})) {
+      *kept++ = call;
     }
-    if (flight.segments.empty()) {
-      room = std::min<int64_t>(kMaxDecodeRows, flight.lane_bytes / call->operation.lane_bytes());
-    } else if (call->rows > room || call->operation != flight.segments.front().call->operation) {
-      return false;
-    }
-    flight.segments.push_back({call, 0, call->rows});
-    room -= call->rows;
-    return true;
-  };
-  while (flight.segments.empty() && !queue_.empty()) {
-    const auto end = queue_.begin() + std::min(kLookAhead, std::ssize(queue_));
-    auto kept = queue_.begin();
-    for (auto call = queue_.begin(); call != end; ++call) {
-      if (!take(*call)) *kept++ = *call;
-    }
-    queue_.erase(kept, end);
   }
-  finished_count_ = finished_.size();
-  if (flight.segments.empty()) free_.push_back(&flight);
-  return !flight.segments.empty();
+  queue_.erase(kept, next);
 }
 
 void Engine::SubmitBulk(Call& call) {
@@ -185,11 +165,11 @@ void Engine::SubmitBulk(Call& call) {
 
 absl::Status Engine::RunInPieces(Call& call, Flight& flight) {
   const int64_t row_bytes = call.operation.lane_bytes();
-  const int piece = static_cast<int>(flight.lane_bytes / row_bytes);
+  const int piece = static_cast<int>(flight.lane_bytes() / row_bytes);
   if (piece == 0) {
     return absl::ResourceExhaustedError(
         fmt::format("one row needs {} bytes of working memory, and the limit is {}", row_bytes,
-                    flight.lane_bytes));
+                    flight.lane_bytes()));
   }
   absl::Status status = Catch([&] {
     for (int i = 0; i < call.operation.output_count(); ++i) {
@@ -199,11 +179,12 @@ absl::Status Engine::RunInPieces(Call& call, Flight& flight) {
   for (int row = 0; row < call.rows && status.ok(); row += piece) {
     status = StillWanted(call, Clock::now());
     if (!status.ok()) break;
-    flight.segments = {{&call, row, std::min(piece, call.rows - row)}};
+    flight.Clear();
+    flight.Board({&call, row, std::min(piece, call.rows - row)});
     Launch(flight);
     AwaitLanding(flight);
     Collect(flight);
-    status = flight.segments.front().status;
+    status = flight.passes().front().segments().front().status;
   }
   return status;
 }
@@ -215,10 +196,10 @@ void Engine::Dequantize(const Layer& layer, int first_row, int rows, FloatType t
     uint8_t* weights = nullptr;
     flight.launched = Clock::now();
     flight.status = Guard([&] {
-      flight.lane->shared().Reset();
-      flight.lane->scratch().Reset();
-      weights = flight.lane->shared().Take(count * SizeOf(type));
-      flight.lane->Dequantize(*layer.weights, first_row, rows, type, weights);
+      flight.lane().shared().Reset();
+      flight.lane().scratch().Reset();
+      weights = flight.lane().shared().Take(count * SizeOf(type));
+      flight.lane().Dequantize(*layer.weights, first_row, rows, type, weights);
     });
     AwaitLanding(flight);
     if (!flight.status.ok()) return flight.status;
@@ -247,7 +228,7 @@ absl::Status Engine::WithBulkFlight(const std::function<absl::Status(Flight&)>& 
 
 void Engine::Launch(Flight& flight) {
   flight.launched = Clock::now();
-  flight.status = Guard([&] { flight.pass.Launch(flight.segments); });
+  flight.status = Guard([&] { flight.Launch(); });
 }
 
 // Even after a failed launch, earlier kernels may still be using the lane and the weights.
@@ -255,7 +236,7 @@ bool Engine::Landed(Flight& flight) {
   bool finished = true;
   flight.status.Update(Guard([&] {
     const Time before = Clock::now();
-    if (flight.lane->Finished()) return;
+    if (flight.lane().Finished()) return;
     if (before - flight.launched > options_.hang_timeout) {
       Fail(Code::kUnavailable, "the device has hung: no result after {} s",
            InSeconds(options_.hang_timeout));
@@ -277,16 +258,17 @@ void Engine::AwaitLanding(Flight& flight) {
 
 void Engine::Collect(Flight& flight) {
   const Duration on_device = Clock::now() - flight.launched;
-  if (flight.status.ok()) {
-    flight.status = Catch([&] { flight.pass.Collect(flight.segments); });
-    options_.on_pass({*flight.segments.front().call->model,
-                      static_cast<int>(flight.segments.size()), flight.pass.rows(),
-                      flight.pass.weight_bytes()});
-  }
-  for (Segment& segment : flight.segments) {
-    segment.status.Update(flight.status);
-    if (segment.first_row == 0) segment.call->started = flight.launched;
-    segment.call->on_device += on_device;
+  for (Pass& pass : flight.passes()) {
+    absl::Status status = flight.status;
+    if (status.ok()) {
+      status = Catch([&] { pass.Collect(); });
+      options_.on_pass(pass.Report());
+    }
+    for (Segment& segment : pass.segments()) {
+      segment.status.Update(status);
+      if (segment.first_row == 0) segment.call->started = flight.launched;
+      segment.call->on_device += on_device;
+    }
   }
 }
 

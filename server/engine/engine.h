@@ -2,7 +2,7 @@
 //
 // A decode call takes a free lane at once, on the thread that submits it, and that thread polls for
 // its end: the kernel takes less time than waking another thread would. When all lanes are busy,
-// calls queue, and those with equal operations share the next lane. Long work runs on workers with
+// calls queue, and share the next lane. Long work runs on workers with
 // lanes of their own, so it never holds up a decode call.
 //
 // Under load, one polling thread at a time looks after all lanes, because the GPU's driver takes a
@@ -24,19 +24,9 @@
 #include "base/thread_pool.h"
 #include "kernels/backend.h"
 #include "server/engine/call.h"
-#include "server/engine/pass.h"
+#include "server/engine/flight.h"
 
 namespace qlinear {
-
-// The most rows that queued calls are merged to, and the most that a decode call has.
-inline constexpr int kMaxDecodeRows = 16;
-
-struct PassReport {
-  const Model& model;
-  int calls = 0;
-  int rows = 0;
-  int64_t weight_bytes = 0;
-};
 
 struct EngineOptions {
   int lanes = 8;
@@ -84,8 +74,6 @@ class Engine {
   int queued_calls() const;
 
  private:
-  struct Flight;
-
   void SubmitBulk(Call& call);
   absl::Status RunInPieces(Call& call, Flight& flight);
   absl::Status WithBulkFlight(const std::function<absl::Status(Flight&)>& work);
@@ -94,13 +82,13 @@ class Engine {
   bool TurnLanesAround();
   bool FinishOne();
   bool Advance(Flight& flight);
+  void BoardQueuedCalls(Flight& flight);
 
   void Launch(Flight& flight);
   bool Landed(Flight& flight);
   void AwaitLanding(Flight& flight);
   void Collect(Flight& flight);
 
-  Backend& backend_;
   EngineOptions options_;
   std::vector<std::unique_ptr<Flight>> flights_;
   std::atomic<bool> faulted_ = false;

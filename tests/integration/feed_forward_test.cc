@@ -151,7 +151,7 @@ TEST_P(FeedForwardTest, ConcurrentCallersAreMergedAndKeepTheirBits) {
   rig_.Clear("hold-lanes");
   callers.clear();
   EXPECT_EQ(server.Metric("qlinear_batch_calls_sum"), 2 * kCallers);
-  EXPECT_LT(server.Metric("qlinear_batch_calls_count"), 1.7 * kCallers);
+  EXPECT_LT(server.Metric("qlinear_batch_calls_count"), 2 * kCallers - 10);
 }
 
 TEST_P(FeedForwardTest, TheIntermediateMayPassTheRangeOfF16) {

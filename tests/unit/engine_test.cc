@@ -52,6 +52,7 @@ class EngineTest : public DeviceTest {
     DeviceTest::SetUp();
     if (IsSkipped()) return;
     const auto throw_once = [this](Lane&) {
+      ++launches_;
       if (const Code code = next_failure_.exchange(Code::kOk); code != Code::kOk)
         Fail(code, "rigged");
     };
@@ -92,6 +93,7 @@ class EngineTest : public DeviceTest {
 
   std::atomic<bool> held_ = false;
   std::atomic<Code> next_failure_ = Code::kOk;
+  std::atomic<int> launches_ = 0;
   std::atomic<int> faults_ = 0;
   std::mutex mutex_;
   std::vector<int> rows_per_pass_;
@@ -112,7 +114,7 @@ TEST_P(EngineTest, ACallTakesAFreeLaneAtOnce) {
   EXPECT_THAT(rows_per_pass_, ElementsAre(1, 1, 1, 1));
 }
 
-TEST_P(EngineTest, QueuedCallsForOneLayerShareAPassOfUpTo16Rows) {
+TEST_P(EngineTest, QueuedCallsShareALaunchAndPassesOfUpTo16Rows) {
   held_ = true;
   Submit(New());
   for (int i = 0; i < 6; ++i) {
@@ -121,6 +123,7 @@ TEST_P(EngineTest, QueuedCallsForOneLayerShareAPassOfUpTo16Rows) {
   }
   ReleaseAndWait();
   EXPECT_THAT(rows_per_pass_, ElementsAre(1, 15, 6, 3));
+  EXPECT_EQ(launches_, 2);
 }
 
 TEST_P(EngineTest, ANeighboursTroubleChangesNoBit) {

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/clock.h"
+#include "kernels/backend.h"
+#include "server/engine/pass.h"
+
+namespace qlinear {
+
+// The most rows that queued calls are merged to, and the most that a decode call has.
+inline constexpr int kMaxDecodeRows = 16;
+
+// A lane, and the calls that travel on it together. Those with equal operations share a pass over
+// the weights, and all passes share their launches, which cost the host more than a small kernel
+// costs the device.
+class Flight {
+ public:
+  Flight(Backend& backend, LaneOptions options)
+      : backend_(backend), lane_(backend.NewLane(options)), lane_bytes_(options.bytes) {}
+
+  Lane& lane() { return *lane_; }
+  int64_t lane_bytes() const { return lane_bytes_; }
+  std::span<Pass> passes() { return std::span(passes_).first(pass_count_); }
+
+  // False if there is no room for it. An empty flight takes anything.
+  bool Board(const Segment& segment);
+  bool empty() const { return rows_ == 0; }
+  bool full() const { return rows_ >= kMaxRows; }
+  // Whether Launch returns at once.
+  bool is_quick() const { return backend_.ReturnsQuickly(multiply_adds_); }
+
+  void Launch();
+  void Clear();
+
+  Time launched;
+  absl::Status status;
+  std::atomic<bool> polled = false;  // It then belongs to the thread that turns the lanes around.
+
+ private:
+  // More would leave the other lanes idle while this one is loaded.
+  static constexpr int kMaxRows = 64;
+
+  void Multiply();
+
+  const Backend& backend_;
+  std::unique_ptr<Lane> lane_;
+  int64_t lane_bytes_;
+
+  int rows_ = 0;
+  int64_t bytes_ = 0;
+  int64_t multiply_adds_ = 0;  // For one row of each pass.
+
+  std::vector<Pass> passes_;  // Kept for their capacity.
+  size_t pass_count_ = 0;
+  std::vector<Product> products_;
+};
+
+}  // namespace qlinear
