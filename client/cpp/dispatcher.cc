@@ -76,7 +76,12 @@ void Dispatcher::Send(uint64_t id, OpenCall& call) {
   if (on_closed_ != nullptr) return;  // The timers end it.
   call.retry_at.reset();
   Link& link = *call.link;
-  if (link.stream != nullptr) return link.stream->Send(call.request);
+  if (link.stream != nullptr) {
+    link.stream->Add(call.request);
+    // The callbacks that are due may add calls of their own.
+    if (ended_.empty()) link.stream->Flush();
+    return;
+  }
 
   ++exchanges_;
   const Route route{options_, link.stub, queue_};
@@ -144,7 +149,9 @@ void Dispatcher::CheckTimers(Time now) {
 void Dispatcher::Step() {
   std::unique_lock lock(mutex_);
   for (const Link& link : links_) {
-    if (link.stream != nullptr) link.stream->Listen();
+    if (link.stream == nullptr) continue;
+    link.stream->Flush();
+    link.stream->Listen();
   }
   lock.unlock();
 

@@ -13,17 +13,13 @@ void ComputeStream::Start(const Route& route, grpc::Slice request) {
   context_.set_initial_metadata_corked(true);
   stream_ = route.stub.PrepareCall(&context_, kComputePath, &route.queue);
   stream_->StartCall(nullptr);  // Corked, it has no completion of its own.
-  Send(std::move(request));
+  Add(std::move(request));
+  Flush();
 }
 
 void ComputeStream::Listen() {
   if (!std::exchange(listening_, true))
     stream_->Read(&incoming_, read_tag_.Arm(shared_from_this()));
-}
-
-void ComputeStream::Send(grpc::Slice request) {
-  outbox_.Add(std::move(request));
-  Flush();
 }
 
 void ComputeStream::Flush() {

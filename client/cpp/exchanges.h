@@ -29,14 +29,15 @@ class ComputeStream : public std::enable_shared_from_this<ComputeStream> {
 
   // With the first message, which then shares a packet with the headers.
   void Start(const Route& route, grpc::Slice request);
-  void Send(grpc::Slice request);
+  // Messages leave at the next Flush, or when the write before them has finished.
+  void Add(grpc::Slice request) { outbox_.Add(std::move(request)); }
+  void Flush();
   // Asks for the next message, unless that is done. Call it as late as possible: before the next
   // write, gRPC would spend a packet on a window update that the write carries for free.
   void Listen();
   void Cancel() { context_.TryCancel(); }
 
  private:
-  void Flush();
   void OnWritten(bool ok);
   void OnRead(bool ok);
   void OnFinished();

@@ -1,5 +1,7 @@
 #include "server/engine/engine.h"
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <thread>
 #include <utility>
@@ -38,28 +40,36 @@ Engine::Engine(Backend& backend, EngineOptions options)
 
 Engine::~Engine() = default;
 
-void Engine::Submit(Call& call, bool will_poll) {
-  call.submitted = Clock::now();
-  if (absl::Status status = StillWanted(call, call.submitted); !status.ok()) {
-    return call.Finish(std::move(status));
-  }
-  const Operation& operation = call.operation;
-  if (call.rows > kMaxDecodeRows || call.rows * operation.lane_bytes() > options_.lane_bytes ||
-      call.rows * (operation.input_bytes() + operation.reply_bytes()) > kMaxDecodeBytes) {
-    return SubmitBulk(call);
+void Engine::Submit(std::span<Call* const> calls, bool will_poll) {
+  const Time now = Clock::now();
+  absl::InlinedVector<Call*, 16> decode_calls;
+  for (Call* call : calls) {
+    call->submitted = now;
+    IsBulk(*call) ? SubmitBulk(*call) : decode_calls.push_back(call);
   }
 
+  absl::InlinedVector<Flight*, 8> boarded;
   std::unique_lock lock(mutex_);
-  if (free_.empty()) {
-    if (queue_.size() < options_.max_queued_calls) return queue_.push_back(&call);
-    lock.unlock();
-    return call.Finish(QueueIsFull(options_.max_queued_calls));
+  queue_.insert(queue_.end(), decode_calls.begin(), decode_calls.end());
+  while (!free_.empty() && Refill(*free_.back())) {
+    boarded.push_back(free_.back());
+    free_.pop_back();
   }
-  Flight& flight = *free_.back();
-  free_.pop_back();
+  for (; queue_.size() > options_.max_queued_calls; queue_.pop_back()) {
+    finished_.push_back({.call = queue_.back(), .status = QueueIsFull(options_.max_queued_calls)});
+  }
+  finished_count_ = finished_.size();
   lock.unlock();
-  flight.Board({&call, 0, call.rows});
-  Dispatch(flight, will_poll);
+
+  for (Flight* flight : boarded) Dispatch(*flight, will_poll);
+  while (!will_poll && FinishSome()) {
+  }
+}
+
+bool Engine::IsBulk(const Call& call) const {
+  const Operation& operation = call.operation;
+  return call.rows > kMaxDecodeRows || call.rows * operation.lane_bytes() > options_.lane_bytes ||
+         call.rows * (operation.input_bytes() + operation.reply_bytes()) > kMaxDecodeBytes;
 }
 
 void Engine::Dispatch(Flight& flight, bool will_poll) {
@@ -74,7 +84,7 @@ void Engine::Dispatch(Flight& flight, bool will_poll) {
       Launch(flight);
       AwaitLanding(flight);
       more = Advance(flight);
-      while (FinishOne()) {
+      while (FinishSome()) {
       }
     }
   });
@@ -83,7 +93,7 @@ void Engine::Dispatch(Flight& flight, bool will_poll) {
 bool Engine::Poll() {
   if (!needs_polling()) return false;
   const bool landed = TurnLanesAround();
-  return FinishOne() || landed;
+  return FinishSome() || landed;
 }
 
 bool Engine::TurnLanesAround() {
@@ -100,33 +110,41 @@ bool Engine::TurnLanesAround() {
   return any;
 }
 
-bool Engine::FinishOne() {
+// Not all, so that other threads can take a share.
+bool Engine::FinishSome() {
+  constexpr ptrdiff_t kShare = 16;
   if (finished_count_ == 0) return false;
   std::unique_lock lock(mutex_);
-  if (finished_.empty()) return false;
-  Segment segment = std::move(finished_.front());
-  finished_.pop_front();
-  --finished_count_;
+  const auto end = finished_.begin() + std::min(kShare, std::ssize(finished_));
+  const absl::InlinedVector<Segment, kShare> share(finished_.begin(), end);
+  finished_.erase(finished_.begin(), end);
+  finished_count_ = finished_.size();
   lock.unlock();
-  segment.call->Finish(std::move(segment.status));
-  return true;
+  for (const Segment& segment : share) segment.call->Finish(segment.status);
+  return !share.empty();
 }
 
-// Moves a landed flight's calls to `finished_`. True if it has new ones: the oldest queued call,
-// and as many as fit beside it. Else its lane is free again.
+// Moves a landed flight's calls to `finished_`. True if it has new ones; else its lane is free
+// again.
 bool Engine::Advance(Flight& flight) {
   Collect(flight);
   const std::lock_guard lock(mutex_);
   for (Pass& pass : flight.passes())
     std::ranges::move(pass.segments(), std::back_inserter(finished_));
   flight.Clear();
-  while (flight.empty() && !queue_.empty()) BoardQueuedCalls(flight);
+  const bool refilled = Refill(flight);
   finished_count_ = finished_.size();
-  if (flight.empty()) free_.push_back(&flight);
+  if (!refilled) free_.push_back(&flight);
+  return refilled;
+}
+
+// With the oldest queued call, and as many as fit beside it.
+bool Engine::Refill(Flight& flight) {
+  while (flight.empty() && !queue_.empty()) BoardQueuedCalls(flight);
   return !flight.empty();
 }
 
-// Needs the lock. Calls that nobody waits for any more are finished instead.
+// Calls that nobody waits for any more are finished instead.
 void Engine::BoardQueuedCalls(Flight& flight) {
   // Bounds the time under the lock when the queue is long.
   constexpr ptrdiff_t kLookAhead = 256;

@@ -18,6 +18,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -50,8 +51,9 @@ class Engine {
   Engine(Backend& backend, EngineOptions options);
   ~Engine();
 
-  // Never blocks. If the caller does not promise to poll, a worker runs the call.
-  void Submit(Call& call, bool will_poll);
+  // Never blocks. Calls that come together may share a lane. If the caller does not promise to
+  // poll, workers run them.
+  void Submit(std::span<Call* const> calls, bool will_poll);
   // Finishes calls whose device work is done. True if there was anything to do.
   bool Poll();
   // While this is true, some thread must keep calling Poll.
@@ -74,14 +76,17 @@ class Engine {
   int queued_calls() const;
 
  private:
+  bool IsBulk(const Call& call) const;
   void SubmitBulk(Call& call);
   absl::Status RunInPieces(Call& call, Flight& flight);
   absl::Status WithBulkFlight(const std::function<absl::Status(Flight&)>& work);
 
   void Dispatch(Flight& flight, bool will_poll);
   bool TurnLanesAround();
-  bool FinishOne();
+  bool FinishSome();
   bool Advance(Flight& flight);
+  // These need the lock.
+  bool Refill(Flight& flight);
   void BoardQueuedCalls(Flight& flight);
 
   void Launch(Flight& flight);

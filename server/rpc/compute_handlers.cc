@@ -34,15 +34,12 @@ class WireCall : public Call {
     deadline = expiry;
   }
 
-  static void Start(std::unique_ptr<WireCall> call) {
-    const Context& server = call->rpc_->server();
-    absl::Status status = Catch([&] { call->Admit(server); });
-    WireCall& self = *call.release();
-    if (status.ok()) {
-      server.engine.Submit(self, /*will_poll=*/EventLoop::OwnsThisThread());
-    } else {
-      self.Finish(std::move(status));
-    }
+  // Null if it was refused, and has had its reply.
+  static Call* Admit(std::unique_ptr<WireCall> call) {
+    absl::Status status = Catch([&] { call->Prepare(call->rpc_->server()); });
+    if (status.ok()) return call.release();
+    call.release()->Finish(std::move(status));
+    return nullptr;
   }
 
   bool Cancelled() const final { return rpc_->cancelled(); }
@@ -66,12 +63,16 @@ class WireCall : public Call {
   Budget::Charge charge_;
 
  private:
-  void Admit(const Context& server) {
+  void Prepare(const Context& server) {
     ThrowIfError(server.Readiness());
     PrepareCall(request_, server.registry, server.budget.LimitFor(kMaxReplyBytes), *this, result_);
     charge_ = rpc_->budget().Reserve(rows * (operation.input_bytes() + operation.reply_bytes()));
   }
 };
+
+void Submit(const Rpc& rpc, std::span<Call* const> calls) {
+  rpc.server().engine.Submit(calls, /*will_poll=*/EventLoop::OwnsThisThread());
+}
 
 class UnaryCall final : public WireCall {
  public:
@@ -102,7 +103,9 @@ class UnaryHandler final : public Handler {
   void Start(grpc::ByteBuffer& message) {
     v1::Call request;
     ParseRequest(message, *(request.*kMutableRequest)());
-    WireCall::Start(std::make_unique<UnaryCall>(rpc_, std::move(request), rpc_.deadline()));
+    Call* call =
+        WireCall::Admit(std::make_unique<UnaryCall>(rpc_, std::move(request), rpc_.deadline()));
+    if (call != nullptr) Submit(rpc_, {&call, 1});
   }
 };
 
@@ -147,7 +150,7 @@ class ComputeHandler final : public Handler {
     void Reply(absl::Status status, CallReport report) override {
       result_.set_id(request_.id());
       if (!status.ok()) SetStatus(result_, status);
-      rpc_->Write(Encode(response_), std::move(charge_));
+      rpc_->Write(Encode(response_), std::move(charge_), /*more_may_follow=*/stream_.open_ > 1);
       report.rpc = request_.has_feed_forward() ? "Compute.FeedForward" : "Compute.Gemv";
       report.total = Clock::now() - arrived_;
       rpc_->server().metrics.Record(report);
@@ -171,9 +174,12 @@ class ComputeHandler final : public Handler {
       End(std::move(status));
     }
     open_ += request.calls_size();
-    for (v1::Call& call : *request.mutable_calls()) {
-      WireCall::Start(std::make_unique<StreamCall>(*this, std::move(call), arrived));
+    absl::InlinedVector<Call*, 16> admitted;
+    for (v1::Call& wanted : *request.mutable_calls()) {
+      Call* call = WireCall::Admit(std::make_unique<StreamCall>(*this, std::move(wanted), arrived));
+      if (call != nullptr) admitted.push_back(call);
     }
+    Submit(rpc_, admitted);
     // Only now: the device works while gRPC gets ready for the next message.
     if (then_read) ReadOn();
     Close();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "proto/wire.h"
+#include "server/rpc/rpc.h"
 
 namespace qlinear {
 namespace {
@@ -62,8 +63,7 @@ void EventLoop::Run(bool is_helper) {
       continue;
     }
 
-    bool worked = engine_.Poll();
-    worked |= Handle(Immediately());
+    const bool worked = Turn();
     const Time end = Clock::now();
     if (worked) last_work = end;
     if (end - last_work > kPoliteAfter) std::this_thread::yield();
@@ -72,6 +72,15 @@ void EventLoop::Run(bool is_helper) {
       spare = *share < kIdleShare;
     }
   }
+}
+
+// Under load, reading what has piled up before replying lets calls share launches and writes.
+bool EventLoop::Turn() {
+  constexpr int kBurst = 32;
+  int events = 0;
+  while (events < kBurst && Handle(Immediately())) ++events;
+  const Rpc::Cork cork;
+  return engine_.Poll() || events > 0;
 }
 
 // Waits until the thread is needed. The last one awake may not while the engine has to be polled.

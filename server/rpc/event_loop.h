@@ -34,6 +34,7 @@ class EventLoop {
 
  private:
   void Run(bool is_helper);
+  bool Turn();
   bool Handle(gpr_timespec deadline);
   void Recruit();
   bool Rest(bool is_helper);

@@ -10,6 +10,14 @@ constexpr int64_t kMaxBytesPerRpc = 640 * kMiB;
 
 }  // namespace
 
+Rpc::Cork::~Cork() {
+  current_ = nullptr;
+  for (const std::shared_ptr<Rpc>& rpc : waiting_) {
+    const std::lock_guard lock(rpc->mutex_);
+    rpc->Flush();
+  }
+}
+
 Rpc::Rpc(const Context& server)
     : server_(server), budget_("the stream", kMaxBytesPerRpc, &server.budget) {}
 
@@ -57,10 +65,12 @@ void Rpc::OnRead(bool ok) {
   Attempt([&] { ok ? handler_->OnMessage(message) : handler_->OnInputEnd(); });
 }
 
-void Rpc::Write(grpc::Slice message, Budget::Charge charge) {
+void Rpc::Write(grpc::Slice message, Budget::Charge charge, bool more_may_follow) {
   const std::lock_guard lock(mutex_);
+  const bool is_first = outbox_.empty();
   Enqueue(std::move(message), std::move(charge));
-  Flush();
+  if (!more_may_follow || Cork::current_ == nullptr) return Flush();
+  if (is_first) Cork::current_->waiting_.push_back(shared_from_this());
 }
 
 void Rpc::AddTrailer(const std::string& key, const std::string& value) {

@@ -53,6 +53,19 @@ struct Method {
 // Thread-safe. It lives while it has an operation pending, or someone holds it.
 class Rpc : public std::enable_shared_from_this<Rpc> {
  public:
+  // While a thread has one, its messages that more may follow wait, and then leave in one write.
+  class Cork {
+   public:
+    Cork() { current_ = this; }
+    Cork(const Cork&) = delete;
+    ~Cork();
+
+   private:
+    friend class Rpc;
+    static inline thread_local Cork* current_ = nullptr;
+    std::vector<std::shared_ptr<Rpc>> waiting_;
+  };
+
   explicit Rpc(const Context& server);
 
   // For handlers.
@@ -66,7 +79,7 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   // One at a time.
   void Read();
   // Queues a message, and keeps the charge until it has left.
-  void Write(grpc::Slice message, Budget::Charge charge = {});
+  void Write(grpc::Slice message, Budget::Charge charge = {}, bool more_may_follow = false);
   // Ends the RPC once all messages have left, `last` among them. Only the first call counts.
   void Finish(absl::Status status, CallReport report = {},
               std::optional<grpc::Slice> last = std::nullopt, Budget::Charge charge = {});

@@ -46,7 +46,7 @@ class Target {
       v1::Result result;
       PrepareCall(request, registry_, kMiB, call, result);
       std::future<absl::Status> status = call.done.get_future();
-      engine_.Submit(call, /*will_poll=*/false);
+      engine_.Submit(std::array<Call*, 1>{&call}, /*will_poll=*/false);
       ThrowIfError(status.get());
     }
   }

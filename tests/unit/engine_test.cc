@@ -75,8 +75,8 @@ class EngineTest : public DeviceTest {
     return calls_.emplace_back(model_, projection, rows, seed);
   }
 
-  TestCall& Submit(TestCall& call) {
-    engine_->Submit(call, /*will_poll=*/false);
+  TestCall& Submit(TestCall& call, bool will_poll = false) {
+    engine_->Submit(std::array<Call*, 1>{&call}, will_poll);
     return call;
   }
 
@@ -123,7 +123,14 @@ TEST_P(EngineTest, QueuedCallsShareALaunchAndPassesOfUpTo16Rows) {
   }
   ReleaseAndWait();
   EXPECT_THAT(rows_per_pass_, ElementsAre(1, 15, 6, 3));
-  EXPECT_EQ(launches_, 2);
+  EXPECT_LE(launches_, on_gpu() ? 2 : 3);  // The CPU shares only what is over at once.
+}
+
+TEST_P(EngineTest, CallsThatComeTogetherShareAFreeLane) {
+  Start({.lanes = 3, .max_queued_calls = 1});
+  engine_->Submit(std::array<Call*, 3>{&New(), &New(2), &New()}, /*will_poll=*/false);
+  ReleaseAndWait();
+  EXPECT_THAT(rows_per_pass_, ElementsAre(4));
 }
 
 TEST_P(EngineTest, ANeighboursTroubleChangesNoBit) {
@@ -153,8 +160,7 @@ TEST_P(EngineTest, ANeighboursTroubleChangesNoBit) {
 TEST_P(EngineTest, LongCallsLeaveTheDecodeLanesFree) {
   held_ = true;
   for (int i = 0; i < 5; ++i) Submit(New(100));
-  const TestCall& decode = New();
-  engine_->Submit(calls_.back(), /*will_poll=*/true);
+  const TestCall& decode = Submit(New(), /*will_poll=*/true);
   held_ = false;
   const Time submitted = Clock::now();
   while (!decode.finished()) engine_->Poll();
@@ -212,7 +218,7 @@ TEST_P(EngineTest, ManyPollingThreadsEachGetTheirOwnResults) {
     threads[i] = std::jthread([&, i] {
       for (int round = 0; round < 150; ++round) {
         TestCall call(model_, "up_proj", rows_of(i), i);
-        engine_->Submit(call, /*will_poll=*/round % 3 != 0);
+        Submit(call, /*will_poll=*/round % 3 != 0);
         while (!call.finished() || engine_->needs_polling()) {
           if (!engine_->Poll()) std::this_thread::yield();
         }
