@@ -91,9 +91,9 @@ LoadResult RunLoad(const LoadPlan& plan) {
   LoadResult total{.seconds = InSeconds(plan.duration)};
   std::mutex mutex;
   const Time start = Clock::now() + plan.warm_up;
-  std::vector<std::jthread> threads;
-  for (int i = 0; i < std::min(plan.connections, plan.concurrency); ++i) {
-    threads.emplace_back([&, i] {
+  std::vector<std::jthread> threads(std::min(plan.connections, plan.concurrency));
+  for (int i = 0; i < std::ssize(threads); ++i) {
+    threads[i] = std::jthread([&, i] {
       const LoadResult part = Driver(plan, i, start).Run();
       const std::lock_guard lock(mutex);
       total.microseconds.insert(total.microseconds.end(), part.microseconds.begin(),

@@ -98,10 +98,9 @@ class Client::Impl {
                                                                      const Request&, Response*),
                                const Request& request, CallOptions options) {
     Response response;
-    const absl::Status status =
-        Retry<Service>(options, [&](auto& stub, grpc::ClientContext& context) {
-          return (stub.*method)(&context, request, &response);
-        });
+    absl::Status status = Retry<Service>(options, [&](auto& stub, grpc::ClientContext& context) {
+      return (stub.*method)(&context, request, &response);
+    });
     if (!status.ok()) return status;
     return response;
   }
@@ -172,7 +171,7 @@ absl::StatusOr<v1::Tensor> Client::Dequantize(const v1::DequantizeRequest& reque
                                               CallOptions options) {
   v1::Tensor rows;
   // Each attempt starts over: the model may have been replaced in between.
-  const absl::Status status =
+  absl::Status status =
       impl_->Retry<v1::LinearService>(options, [&](auto& stub, grpc::ClientContext& context) {
         rows.Clear();
         const auto reader = stub.Dequantize(&context, request);

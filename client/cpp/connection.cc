@@ -28,6 +28,12 @@ std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options) {
   return grpc::CreateCustomChannel(options.address, credentials, arguments);
 }
 
+void LetConnectingEnd(grpc::Channel& channel) {
+  if (channel.GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_CONNECTING) return;
+  channel.WaitForStateChange(GRPC_CHANNEL_CONNECTING,
+                             ToWire(Clock::now() + std::chrono::milliseconds(250)));
+}
+
 void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline) {
   if (!options.token.empty()) context.AddMetadata("authorization", "Bearer " + options.token);
   context.set_deadline(ToWire(deadline));

@@ -16,6 +16,9 @@ namespace qlinear {
 // A channel with a TCP connection of its own.
 std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options);
 
+// Before a channel is dropped. gRPC 1.51 never closes the socket of one that is still connecting.
+void LetConnectingEnd(grpc::Channel& channel);
+
 // Adds the token and the deadline.
 void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline);
 

@@ -35,6 +35,7 @@ Dispatcher::~Dispatcher() {
   queue_.Shutdown();
   void* tag = nullptr;
   for (bool ok = false; queue_.Next(&tag, &ok);) Tag::Complete(tag, ok);
+  for (const Link& link : links_) LetConnectingEnd(*link.channel);
 }
 
 void Dispatcher::Start(v1::Call& call, Time deadline, bool is_bulk, Done done) {

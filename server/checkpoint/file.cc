@@ -22,8 +22,7 @@ void Root::ExpectInside(const fs::path& path) const {
   if (folder_.empty()) return;
   std::error_code failure;  // Leaves the result empty, which is outside.
   const fs::path resolved = fs::weakly_canonical(path, failure);
-  if (std::mismatch(folder_.begin(), folder_.end(), resolved.begin(), resolved.end()).first !=
-      folder_.end()) {
+  if (std::ranges::mismatch(folder_, resolved).in1 != folder_.end()) {
     Fail(Code::kPermissionDenied, "{} leads outside the model root", Quoted(path.string()));
   }
 }

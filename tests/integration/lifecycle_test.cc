@@ -158,6 +158,20 @@ TEST(ClientTest, ARestartLosesNoCall) {
   }
 }
 
+TEST(ClientTest, ShortLivedClientsLeaveNoSocket) {
+  const ServerProcess server(WithSample());
+  const auto open_files = [&] {
+    return std::distance(fs::directory_iterator(fmt::format("/proc/{}/fd", server.pid())), {});
+  };
+  const auto before = open_files();
+  for (int i = 0; i < 200; ++i) {
+    Client client(server.options());
+    StartGemv(client, SampleGemv());
+    std::this_thread::sleep_for(i * 2us);
+  }
+  EXPECT_TRUE(Eventually([&] { return open_files() <= before; }));
+}
+
 TEST(ClientTest, AFrozenOrMissingServerEndsInADeadline) {
   ServerProcess server(WithSample());
   Client client({.address = server.address(), .timeout = 200ms});
