@@ -4,6 +4,10 @@ target_link_libraries(qlinear_format PUBLIC qlinear_base)
 # These let the compiler vectorize comparisons and marked sums. Neither changes a rounding mode.
 target_compile_options(qlinear_format PRIVATE -fno-trapping-math -fopenmp-simd)
 
+if(NOT QLINEAR_SERVER)
+  return()
+endif()
+
 add_library(qlinear_kernels cpu/cpu_backend.cc cpu/panel.cc)
 target_link_libraries(qlinear_kernels PUBLIC qlinear_format PRIVATE hwy::hwy)
 

@@ -3,7 +3,7 @@
 # Every warning is an error. The build must be complete, because sources include generated code.
 set -euo pipefail
 
-readonly build=$1 tools=$1/lint-tools
+readonly build=$1 tools=$1/venv
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
@@ -18,7 +18,6 @@ tidy_kernels() {
     -isystem "$cuda/include/cccl" -isystem "$tools" -Wno-unknown-cuda-version -DQLINEAR_ELEMENT=kU4
 }
 
-python3 -m venv "$tools"
 "$tools/bin/pip" install --quiet --requirement scripts/lint-requirements.txt
 
 echo "clang-format"
@@ -29,15 +28,17 @@ echo "buf"
 echo "shellcheck"
 files dev .ci/run '*.sh' | xargs shellcheck
 echo "ruff and mypy"
-files '*.py' | xargs -r "$tools/bin/ruff" check --quiet
-files '*.py' | xargs -r "$tools/bin/ruff" format --quiet --diff
-files '*.py' ':!tests' | xargs -r "$tools/bin/mypy" --strict
+files '*.py' '*.pyi' | xargs "$tools/bin/ruff" check --quiet
+files '*.py' '*.pyi' | xargs "$tools/bin/ruff" format --quiet --diff
+files '*.py' '*.pyi' ':!tests' | xargs "$tools/bin/mypy"
 
 echo "clang-tidy"
+files 'client/python/*.cc' | tidy -p "$build/python"
+files 'examples/*.cc' | tidy -- -std=c++20 -Iclient/include -isystem "$build/generated"
+others=('*.cc' ':!client/python' ':!examples')
 if command -v nvcc >/dev/null; then
-  files '*.cc' | tidy -p "$build" --extra-arg=-Wno-unknown-warning-option
   tidy_kernels
 else
-  files '*.cc' ':!kernels/cuda' ':!tests/bench/kernel_bench.cc' |
-    tidy -p "$build" --extra-arg=-Wno-unknown-warning-option
+  others+=(':!kernels/cuda' ':!tests/bench/kernel_bench.cc')
 fi
+files "${others[@]}" | tidy -p "$build"

@@ -7,8 +7,9 @@ readonly build_packages=(
   libhwy-dev libpcre2-dev libprotobuf-dev libspdlog-dev libssl-dev nlohmann-json3-dev
   prometheus-cpp-dev
 )
+readonly python_packages=(libc-ares-dev libre2-dev python3-dev python3-venv zlib1g-dev)
 readonly clang_packages=(clang-19 libclang-rt-19-dev)
-readonly lint_packages=(clang-19 clang-format-19 clang-tidy-19 git python3-venv shellcheck)
+readonly lint_packages=(clang-19 clang-format-19 clang-tidy-19 git shellcheck)
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then

@@ -3,6 +3,10 @@ add_library(qlinear_safetensors checkpoint/file.cc checkpoint/safetensors.cc che
   checkpoint/unpack.cc)
 target_link_libraries(qlinear_safetensors PUBLIC qlinear_format nlohmann_json::nlohmann_json)
 
+if(NOT QLINEAR_SERVER)
+  return()
+endif()
+
 # Everything that runs without gRPC.
 add_library(qlinear_engine
   checkpoint/checkpoint.cc checkpoint/config.cc checkpoint/gguf.cc checkpoint/layer_finder.cc
@@ -20,17 +24,17 @@ target_link_libraries(qlinear_engine
 
 add_library(qlinear_server
   rpc/access.cc rpc/compute_handlers.cc rpc/dequantize_handler.cc rpc/event_loop.cc
-  rpc/health_handlers.cc rpc/model_handlers.cc rpc/parse.cc rpc/reflection_handler.cc rpc/rpc.cc
-  rpc/rpc_server.cc rpc/validation.cc
+  rpc/health_handlers.cc rpc/inference_handlers.cc rpc/model_handlers.cc rpc/parse.cc
+  rpc/reflection_handler.cc rpc/rpc.cc rpc/rpc_server.cc rpc/validation.cc rpc/wire_call.cc
   telemetry/http_server.cc telemetry/metrics.cc options.cc server.cc)
 target_link_libraries(qlinear_server
-  PUBLIC qlinear_engine qlinear_proto
+  PUBLIC qlinear_engine qlinear_proto qlinear_standard_protos
   PRIVATE CLI11::CLI11 OpenSSL::SSL PkgConfig::httplib prometheus-cpp::core)
 
 add_executable(qlinear-server main.cc)
 target_link_libraries(qlinear-server PRIVATE qlinear_server)
 
-set_source_files_properties(main.cc options.cc telemetry/metrics.cc
+set_source_files_properties(main.cc options.cc rpc/inference_handlers.cc telemetry/metrics.cc
   PROPERTIES COMPILE_DEFINITIONS QLINEAR_VERSION="${PROJECT_VERSION}")
 # It runs once, and optimizing it takes long.
 set_source_files_properties(options.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -10,6 +10,7 @@ add_library(qlinear_test_support
   support/packers.cc support/process.cc support/random.cc support/reference.cc
   support/server_process.cc)
 target_link_libraries(qlinear_test_support PUBLIC qlinear_format PRIVATE PkgConfig::httplib)
+target_include_directories(qlinear_test_support PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
 # The time goes into the libraries, so optimizing the rest would only slow the build.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
@@ -26,7 +27,8 @@ add_test_program(qlinear-unit-tests unit qlinear_engine)
 
 add_executable(qlinear-rigged-server integration/rigged_server.cc)
 target_link_libraries(qlinear-rigged-server PRIVATE qlinear_server)
-add_test_program(qlinear-integration-tests integration qlinear_client_tools qlinear_kernels)
+add_test_program(qlinear-integration-tests integration
+  qlinear_client_tools qlinear_kernels qlinear_standard_protos)
 target_sources(qlinear-integration-tests PRIVATE integration/harness.cc)
 add_dependencies(qlinear-integration-tests qlinear qlinear-server qlinear-rigged-server)
 

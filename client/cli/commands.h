@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/error.h"
-#include "client/cpp/client.h"
+#include "qlinear/client.h"
 
 namespace qlinear {
 

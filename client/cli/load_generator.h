@@ -7,7 +7,8 @@
 #include <random>
 #include <vector>
 
-#include "client/cpp/client.h"
+#include "base/clock.h"
+#include "qlinear/client.h"
 
 namespace qlinear {
 

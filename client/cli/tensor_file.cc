@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
-#include "client/cpp/tensor.h"
 #include "proto/wire.h"
+#include "qlinear/tensor.h"
 #include "server/checkpoint/safetensors.h"
 #include "server/checkpoint/unpack.h"
 

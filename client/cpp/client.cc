@@ -1,6 +1,8 @@
-#include "client/cpp/client.h"
+#include "qlinear/client.h"
 
 #include <utility>
+
+#include <future>
 
 #include "client/cpp/dispatcher.h"
 #include "client/cpp/split.h"
@@ -10,6 +12,7 @@
 namespace qlinear {
 namespace {
 
+constexpr Duration kWaitingInterval = std::chrono::milliseconds(50);
 constexpr int64_t kMaxDecodeRows = 16;
 // Large enough that a piece's fixed costs vanish, and well under the server's limit.
 constexpr int64_t kMaxPieceBytes = 32 * kMiB;
@@ -54,21 +57,23 @@ class Client::Impl {
   }
 
   template <typename Response, typename Request>
-  absl::StatusOr<Response> Compute(const Request& request, CallOptions options) {
+  absl::StatusOr<Response> Compute(const Request& request, const CallOptions& options) {
     Pump::Event finished;
     absl::StatusOr<Response> response;
-    Start(BorrowedCall(request).get(), DeadlineOf(options), [&](v1::Result& result) {
+    Start(BorrowedCall(request).get(), LimitOf(options), [&](v1::Result& result) {
       response = Unpack<Response>(result);
       dispatcher_.pump().Set(finished);
     });
-    dispatcher_.pump().Wait(finished);
+    while (!dispatcher_.pump().Wait(finished, Clock::now() + kWaitingInterval)) {
+      if (options.while_waiting) options.while_waiting();
+    }
     return response;
   }
 
   template <typename Response, typename Request>
-  void Compute(const Request& request, CallOptions options, Callback<Response> done) {
+  void Compute(const Request& request, const CallOptions& options, Callback<Response> done) {
     dispatcher_.pump().Hold();
-    Start(BorrowedCall(request).get(), DeadlineOf(options),
+    Start(BorrowedCall(request).get(), LimitOf(options),
           [this, done = std::move(done)](v1::Result& result) {
             done(Unpack<Response>(result));
             dispatcher_.pump().Release();
@@ -77,14 +82,26 @@ class Client::Impl {
 
   // Runs `attempt`, which takes a service's stub and a context, until it need not be retried.
   template <typename Service, typename Attempt>
-  absl::Status Retry(CallOptions options, Attempt attempt) {
-    const Time deadline = DeadlineOf(options);
+  absl::Status Retry(const CallOptions& options, Attempt attempt) {
+    auto outcome = std::async(std::launch::async,
+                              [&] { return RetryHere<Service>(LimitOf(options), attempt); });
+    while (outcome.wait_for(kWaitingInterval) != std::future_status::ready) {
+      if (options.while_waiting) options.while_waiting();
+    }
+    return outcome.get();
+  }
+
+  template <typename Service, typename Attempt>
+  absl::Status RetryHere(const Limit& limit, Attempt attempt) {
+    const Time deadline = limit.deadline;
     const std::shared_ptr<grpc::Channel>& channel = dispatcher_.bulk_channel();
     typename Service::Stub stub(channel);
     for (Backoff backoff;;) {
       grpc::ClientContext context;
       PrepareContext(context, options_, deadline);
+      const std::stop_callback cancel(limit.stop, [&] { context.TryCancel(); });
       absl::Status status = OutcomeOf(attempt(stub, context));
+      if (limit.stop.stop_requested()) return absl::CancelledError("the call was cancelled");
       if (!options_.retry || !absl::IsUnavailable(status)) return status;
       // Not a plain sleep: gRPC reconnects only while some thread waits on it.
       channel->WaitForStateChange(channel->GetState(/*try_to_connect=*/true),
@@ -96,7 +113,7 @@ class Client::Impl {
   template <typename Service, typename Request, typename Response>
   absl::StatusOr<Response> Ask(grpc::Status (Service::Stub::*method)(grpc::ClientContext*,
                                                                      const Request&, Response*),
-                               const Request& request, CallOptions options) {
+                               const Request& request, const CallOptions& options) {
     Response response;
     absl::Status status = Retry<Service>(options, [&](auto& stub, grpc::ClientContext& context) {
       return (stub.*method)(&context, request, &response);
@@ -106,37 +123,37 @@ class Client::Impl {
   }
 
  private:
-  Time DeadlineOf(CallOptions options) const {
-    return Clock::now() +
-           std::min<Duration>(options.timeout.value_or(options_.timeout), std::chrono::days(365));
+  Limit LimitOf(const CallOptions& options) const {
+    const Duration timeout = options.timeout.value_or(options_.timeout);
+    return {Clock::now() + std::min<Duration>(timeout, std::chrono::days(365)), options.stop};
   }
 
-  void Start(v1::Call& call, Time deadline, ResultHandler done) {
+  void Start(v1::Call& call, const Limit& limit, ResultHandler done) {
     const int64_t rows = CountRows(call);
     const auto bytes = std::ssize(InputOf(call).data());
     const int64_t max_rows = bytes <= kMaxPieceBytes
                                  ? kMaxRows
                                  : std::clamp<int64_t>(kMaxPieceBytes * rows / bytes, 1, kMaxRows);
     if (rows > max_rows && bytes > 0)
-      return Continue(std::make_shared<SplitCall>(call, max_rows), deadline, std::move(done));
+      return Continue(std::make_shared<SplitCall>(call, max_rows), limit, std::move(done));
 
     const bool is_gemv = call.has_gemv();
     dispatcher_.Start(
-        call, deadline, /*is_bulk=*/rows > kMaxDecodeRows || bytes > kMiB,
+        call, limit, /*is_bulk=*/rows > kMaxDecodeRows || bytes > kMiB,
         [=, this, done = std::move(done)](v1::Result& result, const grpc::Slice& request) {
           if (result.max_rows() <= 0 || result.max_rows() >= rows) return done(result);
           Continue(
               std::make_shared<SplitCall>(dispatcher_.Restore(request, is_gemv), result.max_rows()),
-              deadline, done);
+              limit, done);
         });
   }
 
-  void Continue(const std::shared_ptr<SplitCall>& split, Time deadline, ResultHandler done) {
+  void Continue(const std::shared_ptr<SplitCall>& split, const Limit& limit, ResultHandler done) {
     if (split->finished()) return done(split->result());
     v1::Call piece = split->NextPiece();
-    Start(piece, deadline, [=, this, done = std::move(done)](v1::Result& result) {
+    Start(piece, limit, [=, this, done = std::move(done)](v1::Result& result) {
       split->AddResult(result);
-      Continue(split, deadline, done);
+      Continue(split, limit, done);
     });
   }
 
@@ -148,27 +165,28 @@ Client::Client(ClientOptions options) : impl_(std::make_unique<Impl>(std::move(o
 
 Client::~Client() = default;
 
-absl::StatusOr<v1::GemvResponse> Client::Gemv(const v1::GemvRequest& request, CallOptions options) {
+absl::StatusOr<v1::GemvResponse> Client::Gemv(const v1::GemvRequest& request,
+                                              const CallOptions& options) {
   return impl_->Compute<v1::GemvResponse>(request, options);
 }
 
 absl::StatusOr<v1::FeedForwardResponse> Client::FeedForward(const v1::FeedForwardRequest& request,
-                                                            CallOptions options) {
+                                                            const CallOptions& options) {
   return impl_->Compute<v1::FeedForwardResponse>(request, options);
 }
 
-void Client::Gemv(const v1::GemvRequest& request, CallOptions options,
+void Client::Gemv(const v1::GemvRequest& request, const CallOptions& options,
                   Callback<v1::GemvResponse> done) {
   impl_->Compute(request, options, std::move(done));
 }
 
-void Client::FeedForward(const v1::FeedForwardRequest& request, CallOptions options,
+void Client::FeedForward(const v1::FeedForwardRequest& request, const CallOptions& options,
                          Callback<v1::FeedForwardResponse> done) {
   impl_->Compute(request, options, std::move(done));
 }
 
 absl::StatusOr<v1::Tensor> Client::Dequantize(const v1::DequantizeRequest& request,
-                                              CallOptions options) {
+                                              const CallOptions& options) {
   v1::Tensor rows;
   // Each attempt starts over: the model may have been replaced in between.
   absl::Status status =
@@ -184,28 +202,28 @@ absl::StatusOr<v1::Tensor> Client::Dequantize(const v1::DequantizeRequest& reque
 }
 
 absl::StatusOr<v1::ListLayersResponse> Client::ListLayers(const std::string& model,
-                                                          CallOptions options) {
+                                                          const CallOptions& options) {
   v1::ListLayersRequest request;
   request.set_model(model);
   return impl_->Ask<v1::LinearService>(&v1::LinearService::Stub::ListLayers, request, options);
 }
 
 absl::StatusOr<v1::ModelInfo> Client::LoadModel(const v1::LoadModelRequest& request,
-                                                CallOptions options) {
+                                                const CallOptions& options) {
   const auto response =
       impl_->Ask<v1::AdminService>(&v1::AdminService::Stub::LoadModel, request, options);
   if (!response.ok()) return response.status();
   return response->model();
 }
 
-absl::Status Client::UnloadModel(const std::string& name, CallOptions options) {
+absl::Status Client::UnloadModel(const std::string& name, const CallOptions& options) {
   v1::UnloadModelRequest request;
   request.set_name(name);
   return impl_->Ask<v1::AdminService>(&v1::AdminService::Stub::UnloadModel, request, options)
       .status();
 }
 
-absl::StatusOr<v1::ListModelsResponse> Client::ListModels(CallOptions options) {
+absl::StatusOr<v1::ListModelsResponse> Client::ListModels(const CallOptions& options) {
   return impl_->Ask<v1::AdminService>(&v1::AdminService::Stub::ListModels, v1::ListModelsRequest(),
                                       options);
 }

@@ -9,9 +9,15 @@
 #include <memory>
 
 #include "base/clock.h"
-#include "client/cpp/options.h"
+#include "qlinear/options.h"
 
 namespace qlinear {
+
+// What ends a call early.
+struct Limit {
+  Time deadline;
+  std::stop_token stop;
+};
 
 // A channel with a TCP connection of its own.
 std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options);

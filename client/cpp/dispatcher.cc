@@ -38,19 +38,19 @@ Dispatcher::~Dispatcher() {
   for (const Link& link : links_) LetConnectingEnd(*link.channel);
 }
 
-void Dispatcher::Start(v1::Call& call, Time deadline, bool is_bulk, Done done) {
+void Dispatcher::Start(v1::Call& call, const Limit& limit, bool is_bulk, Done done) {
   const Time now = Clock::now();
   last_activity_ = now;
   const uint64_t id = next_id_++;
   OpenCall open{.is_gemv = call.has_gemv(),
                 .link = &links_[is_bulk ? 1 : 0],
-                .deadline = deadline,
+                .limit = limit,
                 .done = std::move(done)};
   if (options_.unary) {
     open.request = open.is_gemv ? Encode(call.gemv()) : Encode(call.feed_forward());
   } else {
     call.set_id(id);
-    call.set_timeout_us(std::max<int64_t>((deadline - now) / 1us, 1));
+    call.set_timeout_us(std::max<int64_t>((limit.deadline - now) / 1us, 1));
     v1::ComputeRequest request;
     request.mutable_calls()->UnsafeArenaAddAllocated(&call);
     open.request = Encode(request);
@@ -93,7 +93,7 @@ void Dispatcher::Send(uint64_t id, OpenCall& call) {
           OnResult(id, result);
         });
     call.unary = exchange;
-    exchange->Start(route, call.request, call.deadline);
+    exchange->Start(route, call.request, call.limit.deadline);
     return;
   }
   link.stream = std::make_shared<ComputeStream>(
@@ -136,10 +136,10 @@ void Dispatcher::CheckTimers(Time now) {
   next_timer_check_ = now + kTimerResolution;
   for (auto next = calls_.begin(); next != calls_.end();) {
     auto& [id, call] = *next++;
-    if (on_closed_ != nullptr) {
+    if (on_closed_ != nullptr || call.limit.stop.stop_requested()) {
       if (const auto exchange = call.unary.lock()) exchange->Cancel();
-      FailCall(id, absl::CancelledError("the client was destroyed"));
-    } else if (now >= call.deadline) {
+      FailCall(id, absl::CancelledError("the call was cancelled"));
+    } else if (now >= call.limit.deadline) {
       FailCall(id, DeadlinePassed(call.last_failure));
     } else if (call.retry_at && now >= *call.retry_at) {
       Send(id, call);

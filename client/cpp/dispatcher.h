@@ -31,7 +31,7 @@ class Dispatcher {
   const std::shared_ptr<grpc::Channel>& bulk_channel() const { return links_[1].channel; }
 
   // Sets the call's id and timeout.
-  void Start(v1::Call& call, Time deadline, bool is_bulk, Done done);
+  void Start(v1::Call& call, const Limit& limit, bool is_bulk, Done done);
   v1::Call Restore(const grpc::Slice& request, bool is_gemv) const;
 
  private:
@@ -47,7 +47,7 @@ class Dispatcher {
     grpc::Slice request;
     bool is_gemv = false;
     Link* link = nullptr;
-    Time deadline;
+    Limit limit;
     Done done;
     std::optional<Time> retry_at;  // Set between attempts.
     Backoff backoff;

@@ -7,8 +7,8 @@
 #include <functional>
 #include <memory>
 
-#include "client/cpp/options.h"
 #include "proto/wire.h"
+#include "qlinear/options.h"
 
 namespace qlinear {
 

@@ -4,22 +4,22 @@
 
 namespace qlinear {
 
-void Pump::Wait(Event& event) {
+bool Pump::Wait(Event& event, Time until) {
   std::unique_lock lock(mutex_);
-  Wait(event, lock);
+  return Wait(event, until, lock);
 }
 
-void Pump::Wait(Event& event, std::unique_lock<std::mutex>& lock) {
+bool Pump::Wait(Event& event, Time until, std::unique_lock<std::mutex>& lock) {
   const std::thread::id self = std::this_thread::get_id();
   const std::thread::id nobody;
   if (leader_ != nobody && leader_ != self) {
     followers_.push_back(&event);
-    event.changed_.wait(lock, [&] { return event.is_set_ || leader_ == nobody; });
+    event.changed_.wait_until(lock, until, [&] { return event.is_set_ || leader_ == nobody; });
     std::erase(followers_, &event);
   }
-  if (!event.is_set_) {
+  if (leader_ == nobody || leader_ == self) {
     const std::thread::id before = std::exchange(leader_, self);
-    while (!event.is_set_) {
+    while (!event.is_set_ && Clock::now() < until) {
       lock.unlock();
       step_();
       lock.lock();
@@ -27,6 +27,7 @@ void Pump::Wait(Event& event, std::unique_lock<std::mutex>& lock) {
     leader_ = before;
   }
   if (leader_ == nobody && !followers_.empty()) followers_.back()->changed_.notify_one();
+  return event.is_set_;
 }
 
 void Pump::Set(Event& event) {
@@ -54,7 +55,7 @@ void Pump::Release() {
 
 void Pump::LeadWhileHeld(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (held_.wait(lock, stop, [&] { return holds_ > 0; })) Wait(released_, lock);
+  while (held_.wait(lock, stop, [&] { return holds_ > 0; })) Wait(released_, Time::max(), lock);
 }
 
 }  // namespace qlinear

@@ -11,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/clock.h"
+
 namespace qlinear {
 
 // Thread-safe.
@@ -26,8 +28,8 @@ class Pump {
   // `step` does a little of the work, and returns within about a millisecond.
   explicit Pump(std::function<void()> step) : step_(std::move(step)) {}
 
-  // A step may call both.
-  void Wait(Event& event);
+  // A step may call both. Wait is false if the time came first.
+  bool Wait(Event& event, Time until = Time::max());
   void Set(Event& event);
 
   // Someone leads while there have been more holds than releases.
@@ -37,7 +39,7 @@ class Pump {
   void Stop() { own_thread_ = {}; }
 
  private:
-  void Wait(Event& event, std::unique_lock<std::mutex>& lock);
+  bool Wait(Event& event, Time until, std::unique_lock<std::mutex>& lock);
   void LeadWhileHeld(const std::stop_token& stop);
 
   std::function<void()> step_;

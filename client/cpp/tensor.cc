@@ -1,4 +1,4 @@
-#include "client/cpp/tensor.h"
+#include "qlinear/tensor.h"
 
 #include <algorithm>
 #include <cmath>

@@ -40,10 +40,13 @@ const Layer& Model::GetLayer(const std::string& name) const {
        Quoted(name), layers_.size(), Quoted(layers_.back().name));
 }
 
+const Block* Model::FindBlock(const std::string& name) const {
+  const auto found = block_by_name_.find(name);
+  return found == block_by_name_.end() ? nullptr : found->second;
+}
+
 const Block& Model::GetBlock(const std::string& name) const {
-  if (const auto found = block_by_name_.find(name); found != block_by_name_.end()) {
-    return *found->second;
-  }
+  if (const Block* block = FindBlock(name)) return *block;
   Fail(Code::kNotFound, "model {:?} has no block {}; it has {} blocks{}", name_, Quoted(name),
        blocks_.size(), blocks_.empty() ? "" : ", such as " + Quoted(blocks_.front().name));
 }

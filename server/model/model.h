@@ -64,6 +64,7 @@ class Model {
 
   // Null if there is none.
   const Layer* FindLayer(const std::string& name) const;
+  const Block* FindBlock(const std::string& name) const;
   // These fail with NOT_FOUND.
   const Layer& GetLayer(const std::string& name) const;
   const Block& GetBlock(const std::string& name) const;

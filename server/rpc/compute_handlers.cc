@@ -3,76 +3,12 @@
 #include <mutex>
 #include <utility>
 
-#include "server/rpc/event_loop.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/parse.h"
-#include "server/rpc/validation.h"
+#include "server/rpc/wire_call.h"
 
 namespace qlinear {
 namespace {
-
-// Parsing a larger message would hold up the other calls of an event loop's thread.
-constexpr size_t kMaxInlineParseBytes = 512 * kKiB;
-
-// The message counts as in flight while it waits for a worker.
-void OffloadMessage(Rpc& rpc, grpc::ByteBuffer& message,
-                    std::function<void(grpc::ByteBuffer&)> work) {
-  auto waiting = std::make_shared<std::pair<grpc::ByteBuffer, Budget::Charge>>();
-  waiting->second = rpc.budget().Record(static_cast<int64_t>(message.Length()));
-  waiting->first.Swap(&message);
-  rpc.Offload([waiting, work = std::move(work)] {
-    waiting->second.reset();
-    work(waiting->first);
-  });
-}
-
-// A call from its admission to its reply. It owns itself in between.
-class WireCall : public Call {
- public:
-  WireCall(Rpc& rpc, v1::Call request, Time expiry)
-      : rpc_(rpc.shared_from_this()), request_(std::move(request)) {
-    deadline = expiry;
-  }
-
-  // Null if it was refused, and has had its reply.
-  static Call* Admit(std::unique_ptr<WireCall> call) {
-    absl::Status status = Catch([&] { call->Prepare(call->rpc_->server()); });
-    if (status.ok()) return call.release();
-    call.release()->Finish(std::move(status));
-    return nullptr;
-  }
-
-  bool Cancelled() const final { return rpc_->cancelled(); }
-
-  void Finish(absl::Status status) final {
-    const std::unique_ptr<WireCall> self(this);
-    CallReport report{.code = status.code(), .on_device = on_device};
-    if (model != nullptr) report.model = model->name();
-    if (started != Time()) report.queued = started - submitted;
-    Reply(std::move(status), report);
-    model.reset();  // Before the RPC, whose end lets the server go.
-  }
-
- protected:
-  virtual void Reply(absl::Status status, CallReport report) = 0;
-
-  std::shared_ptr<Rpc> rpc_;
-  v1::Call request_;
-  v1::ComputeResponse response_;
-  v1::Result& result_ = *response_.add_results();
-  Budget::Charge charge_;
-
- private:
-  void Prepare(const Context& server) {
-    ThrowIfError(server.Readiness());
-    PrepareCall(request_, server.registry, server.budget.LimitFor(kMaxReplyBytes), *this, result_);
-    charge_ = rpc_->budget().Reserve(rows * (operation.input_bytes() + operation.reply_bytes()));
-  }
-};
-
-void Submit(const Rpc& rpc, std::span<Call* const> calls) {
-  rpc.server().engine.Submit(calls, /*will_poll=*/EventLoop::OwnsThisThread());
-}
 
 class UnaryCall final : public WireCall {
  public:
@@ -90,24 +26,11 @@ class UnaryCall final : public WireCall {
 };
 
 template <auto kMutableRequest>
-class UnaryHandler final : public Handler {
- public:
-  using Handler::Handler;
-
-  void OnMessage(grpc::ByteBuffer& message) override {
-    if (message.Length() <= kMaxInlineParseBytes) return Start(message);
-    OffloadMessage(rpc_, message, [this](grpc::ByteBuffer& large) { Start(large); });
-  }
-
- private:
-  void Start(grpc::ByteBuffer& message) {
-    v1::Call request;
-    ParseRequest(message, *(request.*kMutableRequest)());
-    Call* call =
-        WireCall::Admit(std::make_unique<UnaryCall>(rpc_, std::move(request), rpc_.deadline()));
-    if (call != nullptr) Submit(rpc_, {&call, 1});
-  }
-};
+std::unique_ptr<WireCall> ReadUnaryCall(Rpc& rpc, grpc::ByteBuffer& message) {
+  v1::Call request;
+  ParseRequest(message, *(request.*kMutableRequest)());
+  return std::make_unique<UnaryCall>(rpc, std::move(request), rpc.deadline());
+}
 
 class ComputeHandler final : public Handler {
  public:
@@ -179,7 +102,7 @@ class ComputeHandler final : public Handler {
       Call* call = WireCall::Admit(std::make_unique<StreamCall>(*this, std::move(wanted), arrived));
       if (call != nullptr) admitted.push_back(call);
     }
-    Submit(rpc_, admitted);
+    WireCall::Submit(rpc_, admitted);
     // Only now: the device works while gRPC gets ready for the next message.
     if (then_read) ReadOn();
     Close();
@@ -225,11 +148,11 @@ class ComputeHandler final : public Handler {
 }  // namespace
 
 std::unique_ptr<Handler> HandleGemv(Rpc& rpc) {
-  return std::make_unique<UnaryHandler<&v1::Call::mutable_gemv>>(rpc);
+  return std::make_unique<OneCallHandler>(rpc, ReadUnaryCall<&v1::Call::mutable_gemv>);
 }
 
 std::unique_ptr<Handler> HandleFeedForward(Rpc& rpc) {
-  return std::make_unique<UnaryHandler<&v1::Call::mutable_feed_forward>>(rpc);
+  return std::make_unique<OneCallHandler>(rpc, ReadUnaryCall<&v1::Call::mutable_feed_forward>);
 }
 
 std::unique_ptr<Handler> HandleCompute(Rpc& rpc) { return std::make_unique<ComputeHandler>(rpc); }

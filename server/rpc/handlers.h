@@ -17,6 +17,15 @@ std::unique_ptr<Handler> HandleLoadModel(Rpc& rpc);
 std::unique_ptr<Handler> HandleUnloadModel(Rpc& rpc);
 std::unique_ptr<Handler> HandleListModels(Rpc& rpc);
 
+std::unique_ptr<Handler> HandleServerLive(Rpc& rpc);
+std::unique_ptr<Handler> HandleServerReady(Rpc& rpc);
+std::unique_ptr<Handler> HandleServerMetadata(Rpc& rpc);
+std::unique_ptr<Handler> HandleModelReady(Rpc& rpc);
+std::unique_ptr<Handler> HandleModelMetadata(Rpc& rpc);
+std::unique_ptr<Handler> HandleModelConfig(Rpc& rpc);
+std::unique_ptr<Handler> HandleRepositoryIndex(Rpc& rpc);
+std::unique_ptr<Handler> HandleModelInfer(Rpc& rpc);
+
 std::unique_ptr<Handler> HandleHealthCheck(Rpc& rpc);
 std::unique_ptr<Handler> HandleHealthWatch(Rpc& rpc);
 std::unique_ptr<Handler> HandleReflection(Rpc& rpc);

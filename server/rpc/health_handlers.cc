@@ -6,7 +6,7 @@
 #include "base/names.h"
 #include "grpc/health/v1/health.pb.h"
 #include "server/rpc/handlers.h"
-#include "server/rpc/parse.h"
+#include "server/rpc/unary_handler.h"
 
 namespace qlinear {
 namespace {
@@ -15,40 +15,34 @@ using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
 // The empty name means the whole server.
-bool AsksForKnownService(grpc::ByteBuffer& message) {
-  HealthCheckRequest request;
-  ParseRequest(message, request);
+bool AsksForKnownService(const HealthCheckRequest& request) {
   return IsOneOf(request.service(), {"", "qlinear.v1.LinearService", "qlinear.v1.AdminService"});
 }
 
-grpc::Slice Report(HealthCheckResponse::ServingStatus status) {
+HealthCheckResponse Report(HealthCheckResponse::ServingStatus status) {
   HealthCheckResponse response;
   response.set_status(status);
-  return Encode(response);
+  return response;
 }
 
 HealthCheckResponse::ServingStatus StatusOf(const Context& server) {
   return server.Readiness().ok() ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
 }
 
-class CheckHandler final : public Handler {
- public:
-  using Handler::Handler;
-
-  void OnMessage(grpc::ByteBuffer& message) override {
-    if (!AsksForKnownService(message)) Fail(Code::kNotFound, "the server has no such service");
-    rpc_.Finish(absl::OkStatus(), {}, Report(StatusOf(rpc_.server())));
-  }
-};
+HealthCheckResponse Check(Rpc& rpc, const HealthCheckRequest& request) {
+  if (!AsksForKnownService(request)) Fail(Code::kNotFound, "the server has no such service");
+  return Report(StatusOf(rpc.server()));
+}
 
 class WatchHandler final : public Handler {
  public:
   using Handler::Handler;
 
   void OnMessage(grpc::ByteBuffer& message) override {
-    const bool known = AsksForKnownService(message);
+    HealthCheckRequest request;
+    ParseRequest(message, request);
     const std::lock_guard lock(mutex_);
-    known_ = known;
+    known_ = AsksForKnownService(request);
     Update();
   }
 
@@ -63,7 +57,7 @@ class WatchHandler final : public Handler {
     const bool stopping = server.stopping();
     if (known_.has_value()) {
       const auto status = *known_ ? StatusOf(server) : HealthCheckResponse::SERVICE_UNKNOWN;
-      if (std::exchange(sent_, status) != status) rpc_.Write(Report(status));
+      if (std::exchange(sent_, status) != status) rpc_.Write(Encode(Report(status)));
     }
     if (stopping) rpc_.Finish(server.Readiness());
   }
@@ -75,7 +69,7 @@ class WatchHandler final : public Handler {
 
 }  // namespace
 
-std::unique_ptr<Handler> HandleHealthCheck(Rpc& rpc) { return std::make_unique<CheckHandler>(rpc); }
+std::unique_ptr<Handler> HandleHealthCheck(Rpc& rpc) { return AnswerWith(rpc, Check); }
 std::unique_ptr<Handler> HandleHealthWatch(Rpc& rpc) { return std::make_unique<WatchHandler>(rpc); }
 
 }  // namespace qlinear

@@ -6,42 +6,10 @@
 #include "qlinear/v1/admin.pb.h"
 #include "server/model/loader.h"
 #include "server/rpc/handlers.h"
-#include "server/rpc/parse.h"
+#include "server/rpc/unary_handler.h"
 
 namespace qlinear {
 namespace {
-
-template <typename Request, typename Response>
-class OnWorker final : public Handler {
- public:
-  using Respond = Response (*)(Rpc&, const Request&);
-
-  OnWorker(Rpc& rpc, Respond respond, ThreadPool& workers)
-      : Handler(rpc), respond_(respond), workers_(workers) {}
-
-  void OnMessage(grpc::ByteBuffer& message) override {
-    ParseRequest(message, request_);
-    workers_.Post([this, rpc = rpc_.shared_from_this()] { rpc->Attempt([&] { Reply(); }); });
-  }
-
- private:
-  void Reply() {
-    if (rpc_.cancelled()) Fail(Code::kCancelled, "the caller has gone");
-    grpc::Slice reply = Encode(respond_(rpc_, request_));
-    Budget::Charge charge = rpc_.budget().Reserve(static_cast<int64_t>(reply.size()));
-    rpc_.Finish(absl::OkStatus(), {}, std::move(reply), std::move(charge));
-  }
-
-  Respond respond_;
-  ThreadPool& workers_;
-  Request request_;
-};
-
-template <typename Request, typename Response>
-std::unique_ptr<Handler> RunOn(ThreadPool& workers, Rpc& rpc,
-                               Response (*respond)(Rpc&, const Request&)) {
-  return std::make_unique<OnWorker<Request, Response>>(rpc, respond, workers);
-}
 
 void DescribeModel(const Model& model, v1::ModelInfo& info) {
   info.set_name(model.name());
@@ -122,14 +90,16 @@ v1::ListModelsResponse ListModels(Rpc& rpc, const v1::ListModelsRequest& /*reque
 }  // namespace
 
 std::unique_ptr<Handler> HandleListLayers(Rpc& rpc) {
-  return RunOn(rpc.server().clerk, rpc, ListLayers);
+  return AnswerWith(rpc, ListLayers, &rpc.server().clerk);
 }
 std::unique_ptr<Handler> HandleListModels(Rpc& rpc) {
-  return RunOn(rpc.server().clerk, rpc, ListModels);
+  return AnswerWith(rpc, ListModels, &rpc.server().clerk);
 }
-std::unique_ptr<Handler> HandleLoadModel(Rpc& rpc) { return RunOn(rpc.server().loader, rpc, Load); }
+std::unique_ptr<Handler> HandleLoadModel(Rpc& rpc) {
+  return AnswerWith(rpc, Load, &rpc.server().loader);
+}
 std::unique_ptr<Handler> HandleUnloadModel(Rpc& rpc) {
-  return RunOn(rpc.server().loader, rpc, Unload);
+  return AnswerWith(rpc, Unload, &rpc.server().loader);
 }
 
 }  // namespace qlinear

@@ -19,7 +19,8 @@ using google::protobuf::io::CodedInputStream;
 // Two bytes on the wire can be a hundred in memory. Only tensors' data keeps its size.
 constexpr int64_t kMaxBytesBesideTensors = 4 * kMiB;
 
-// The bytes in the `bytes` fields of a message, nested ones included, up to any malformed part.
+// The bytes in the `bytes` and packed `float` fields of a message, nested ones included, up to any
+// malformed part.
 int64_t CountTensorBytes(CodedInputStream& input, const Descriptor& type, int64_t& fields_left) {
   int64_t bytes = 0;
   for (uint32_t tag = input.ReadTag(); tag != 0 && fields_left-- > 0; tag = input.ReadTag()) {
@@ -34,7 +35,9 @@ int64_t CountTensorBytes(CodedInputStream& input, const Descriptor& type, int64_
     }
     const int start = input.CurrentPosition();
     if (!WireFormatLite::SkipField(&input, tag)) break;
-    if (field != nullptr && has_length && field->type() == FieldDescriptor::TYPE_BYTES) {
+    if (field != nullptr && has_length &&
+        (field->type() == FieldDescriptor::TYPE_BYTES ||
+         field->type() == FieldDescriptor::TYPE_FLOAT)) {
       bytes += input.CurrentPosition() - start;
     }
   }

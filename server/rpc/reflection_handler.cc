@@ -25,8 +25,9 @@ ServerReflectionResponse Answer(const ServerReflectionRequest& request) {
   response.set_valid_host(request.host());
   *response.mutable_original_request() = request;
   if (request.has_list_services()) {
-    for (const char* name : {"qlinear.v1.LinearService", "qlinear.v1.AdminService",
-                             "grpc.health.v1.Health", "grpc.reflection.v1.ServerReflection"}) {
+    for (const char* name :
+         {"qlinear.v1.LinearService", "qlinear.v1.AdminService", "inference.GRPCInferenceService",
+          "grpc.health.v1.Health", "grpc.reflection.v1.ServerReflection"}) {
       response.mutable_list_services_response()->add_service()->set_name(name);
     }
   } else if (const FileDescriptor* file = FindFile(request)) {

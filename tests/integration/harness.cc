@@ -59,7 +59,7 @@ Values Exact(const v1::Tensor& tensor) {
 
 std::future<absl::StatusOr<v1::GemvResponse>> StartGemv(Client& client,
                                                         const v1::GemvRequest& request,
-                                                        CallOptions options) {
+                                                        const CallOptions& options) {
   const auto promise = std::make_shared<std::promise<absl::StatusOr<v1::GemvResponse>>>();
   auto future = promise->get_future();
   client.Gemv(request, options,

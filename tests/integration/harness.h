@@ -5,9 +5,9 @@
 
 #include <future>
 
-#include "client/cpp/client.h"
-#include "client/cpp/tensor.h"
 #include "proto/wire.h"
+#include "qlinear/client.h"
+#include "qlinear/tensor.h"
 #include "qlinear/v1/linear.grpc.pb.h"
 #include "tests/support/reference.h"
 #include "tests/support/server_process.h"
@@ -42,7 +42,7 @@ Values Exact(const v1::Tensor& tensor);
 
 std::future<absl::StatusOr<v1::GemvResponse>> StartGemv(Client& client,
                                                         const v1::GemvRequest& request,
-                                                        CallOptions options = {});
+                                                        const CallOptions& options = {});
 
 // For what the C++ client would not do, with gRPC's default settings.
 std::shared_ptr<grpc::Channel> PlainChannel(const ServerProcess& server);

@@ -16,7 +16,7 @@ std::vector<float> Random::Normal(int64_t count, float deviation) {
 
 Bytes Random::Codes(int64_t count, int bits) {
   Bytes codes(RoundUp(count, 8));
-  const uint64_t mask = ((1U << bits) - 1) * 0x0101010101010101;
+  const uint64_t mask = ((1U << bits) - 1) * 0x0101010101010101U;
   for (int64_t i = 0; i < std::ssize(codes) / 8; ++i)
     StoreAs<uint64_t>(codes.data(), i, engine_() & mask);
   codes.resize(count);

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "client/cpp/options.h"
+#include "qlinear/options.h"
 #include "tests/support/process.h"
 
 namespace qlinear::test {

@@ -19,8 +19,8 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
-inline const absl::Status& StatusOf(const auto& result) { return result.status(); }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const auto& result) { return result.status(); }
 
 MATCHER_P2(FailsWith, code, text,
            fmt::format("fails with {} and {:?}", absl::StatusCodeToString(code),

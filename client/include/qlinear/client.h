@@ -13,8 +13,8 @@
 #include <memory>
 #include <string>
 
-#include "client/cpp/options.h"
-#include "client/cpp/tensor.h"
+#include "qlinear/options.h"
+#include "qlinear/tensor.h"
 #include "qlinear/v1/admin.pb.h"
 #include "qlinear/v1/linear.pb.h"
 
@@ -34,25 +34,27 @@ class Client {
   // Calls that are still open end with CANCELLED.
   ~Client();
 
-  absl::StatusOr<v1::GemvResponse> Gemv(const v1::GemvRequest& request, CallOptions options = {});
+  absl::StatusOr<v1::GemvResponse> Gemv(const v1::GemvRequest& request,
+                                        const CallOptions& options = {});
   absl::StatusOr<v1::FeedForwardResponse> FeedForward(const v1::FeedForwardRequest& request,
-                                                      CallOptions options = {});
+                                                      const CallOptions& options = {});
 
   // These return at once, and have no further use for the request.
-  void Gemv(const v1::GemvRequest& request, CallOptions options, Callback<v1::GemvResponse> done);
-  void FeedForward(const v1::FeedForwardRequest& request, CallOptions options,
+  void Gemv(const v1::GemvRequest& request, const CallOptions& options,
+            Callback<v1::GemvResponse> done);
+  void FeedForward(const v1::FeedForwardRequest& request, const CallOptions& options,
                    Callback<v1::FeedForwardResponse> done);
 
   // All the rows that were asked for, as one tensor.
   absl::StatusOr<v1::Tensor> Dequantize(const v1::DequantizeRequest& request,
-                                        CallOptions options = {});
+                                        const CallOptions& options = {});
   absl::StatusOr<v1::ListLayersResponse> ListLayers(const std::string& model = "",
-                                                    CallOptions options = {});
+                                                    const CallOptions& options = {});
 
   absl::StatusOr<v1::ModelInfo> LoadModel(const v1::LoadModelRequest& request,
-                                          CallOptions options = {});
-  absl::Status UnloadModel(const std::string& name, CallOptions options = {});
-  absl::StatusOr<v1::ListModelsResponse> ListModels(CallOptions options = {});
+                                          const CallOptions& options = {});
+  absl::Status UnloadModel(const std::string& name, const CallOptions& options = {});
+  absl::StatusOr<v1::ListModelsResponse> ListModels(const CallOptions& options = {});
 
  private:
   class Impl;

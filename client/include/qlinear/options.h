@@ -1,10 +1,10 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
-
-#include "base/clock.h"
 
 namespace qlinear {
 
@@ -19,9 +19,8 @@ struct ClientOptions {
   std::string address = "127.0.0.1:50051";  // Or "unix:PATH".
   std::string token;
   std::optional<TlsOptions> tls;
-
   // For each call, retries included.
-  Duration timeout = std::chrono::seconds(60);
+  std::chrono::nanoseconds timeout = std::chrono::seconds(60);
   // Tries again after UNAVAILABLE, so that a restart of the server loses no call.
   bool retry = true;
   // One RPC for each call, instead of the faster Compute stream.
@@ -29,7 +28,10 @@ struct ClientOptions {
 };
 
 struct CallOptions {
-  std::optional<Duration> timeout;  // Replaces the client's.
+  std::optional<std::chrono::nanoseconds> timeout;  // Replaces the client's.
+  std::stop_token stop;                             // Ends the call with CANCELLED.
+  // A blocking call runs this on its own thread every 50 ms, for signals and the like.
+  std::function<void()> while_waiting;
 };
 
 }  // namespace qlinear

@@ -1,0 +1,135 @@
+// qlinear._native. _native.pyi names the arguments.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "client/python/session.h"
+
+namespace qlinear::python {
+namespace {
+
+using Seconds = Session::Seconds;
+using Floats = std::optional<Vector<float>>;
+// The model, the input, its row scales, the activation, the output's type and the timeout.
+using Common = std::tuple<std::string, Matrix, Floats, int, int, Seconds>;
+
+template <typename T, typename Field>
+void CopyVector(const std::optional<Vector<T>>& values, Field& field) {
+  if (values) field.Add(values->data(), values->data() + values->size());
+}
+
+// Without `done`, waits for the outputs.
+template <typename Response, typename Request, typename Method>
+nb::object Compute(Session& session, Request& request, const Common& common,
+                   std::optional<nb::callable> done, Method method) {
+  const auto& [model, input, row_scales, activation, output_dtype, timeout] = common;
+  request.set_model(model);
+  CopyMatrix(input, *request.mutable_input());
+  CopyVector(row_scales, *request.mutable_input()->mutable_row_scales());
+  request.set_activation(static_cast<v1::Activation>(activation));
+  request.set_output_dtype(static_cast<v1::DataType>(output_dtype));
+  if (done) {
+    session.Start<Response>(timeout, *std::move(done), method);
+    return nb::none();
+  }
+  Response response = session.Wait(timeout, method);
+  return ToPython(response);
+}
+
+nb::object Gemv(Session& session, const std::vector<std::string>& layers, const Common& common,
+                std::optional<nb::callable> done) {
+  v1::GemvRequest request;
+  request.mutable_layers()->Add(layers.begin(), layers.end());
+  return Compute<v1::GemvResponse>(
+      session, request, common, std::move(done),
+      [&](Client& client, const auto&... rest) { return client.Gemv(request, rest...); });
+}
+
+nb::object FeedForward(Session& session, const std::string& block,
+                       const std::optional<Vector<int32_t>>& expert_ids,
+                       const Floats& expert_weights, const Common& common,
+                       std::optional<nb::callable> done) {
+  v1::FeedForwardRequest request;
+  request.set_block(block);
+  CopyVector(expert_ids, *request.mutable_expert_ids());
+  CopyVector(expert_weights, *request.mutable_expert_weights());
+  return Compute<v1::FeedForwardResponse>(
+      session, request, common, std::move(done),
+      [&](Client& client, const auto&... rest) { return client.FeedForward(request, rest...); });
+}
+
+nb::object Dequantize(Session& session, const std::string& model, const std::string& layer,
+                      int dtype, int64_t first_row, int64_t row_count, Seconds timeout) {
+  v1::DequantizeRequest request;
+  request.set_model(model);
+  request.set_layer(layer);
+  request.set_dtype(static_cast<v1::DataType>(dtype));
+  request.set_first_row(first_row);
+  request.set_row_count(row_count);
+  v1::Tensor rows = session.Wait(timeout, [&](Client& client, const auto& options) {
+    return client.Dequantize(request, options);
+  });
+  return ToPython(rows);
+}
+
+nb::object ListLayers(Session& session, const std::string& model) {
+  return ToPython(session.Wait(
+      {}, [&](Client& client, const auto& options) { return client.ListLayers(model, options); }));
+}
+
+nb::object ListModels(Session& session) {
+  return ToPython(session.Wait(
+      {}, [](Client& client, const auto& options) { return client.ListModels(options); }));
+}
+
+nb::object LoadModel(Session& session, const std::string& path, const std::string& name,
+                     const std::string& layers, const std::string& quantize,
+                     const std::optional<std::string>& keep_dense, Seconds timeout) {
+  v1::LoadModelRequest request;
+  request.set_path(path);
+  request.set_name(name);
+  request.set_layers(layers);
+  request.set_quantize(quantize);
+  if (keep_dense) request.set_keep_dense(*keep_dense);
+  return ToPython(session.Wait(timeout, [&](Client& client, const auto& options) {
+    return client.LoadModel(request, options);
+  }));
+}
+
+void UnloadModel(Session& session, const std::string& name) {
+  session.Wait({}, [&](Client& client, const auto& options) -> absl::StatusOr<bool> {
+    if (absl::Status status = client.UnloadModel(name, options); !status.ok()) return status;
+    return true;
+  });
+}
+
+void Open(Session* place, const std::string& address, const std::string& token,
+          const std::optional<std::tuple<std::string, std::string, std::string>>& tls,
+          double timeout, bool retry) {
+  ClientOptions options{
+      .address = address, .token = token, .timeout = TimeoutOf(timeout), .retry = retry};
+  if (tls) options.tls = std::make_from_tuple<TlsOptions>(*tls);
+  std::construct_at(place, std::move(options));
+}
+
+void Define(nb::module_& module) {
+  const nb::arg plain;
+  const auto optional = nb::arg().none();
+  nb::set_leak_warnings(false);
+  nb::class_<Session>(module, "Session")
+      .def("__init__", Open, plain, plain, optional, plain, plain)
+      .def("close", &Session::Close)
+      .def("gemv", Gemv, plain, plain, optional)
+      .def("feed_forward", FeedForward, plain, optional, optional, plain, optional)
+      .def("dequantize", Dequantize, plain, plain, plain, plain, plain, optional)
+      .def("list_layers", ListLayers)
+      .def("list_models", ListModels)
+      .def("load_model", LoadModel, plain, plain, plain, plain, optional, optional)
+      .def("unload_model", UnloadModel);
+}
+
+}  // namespace
+}  // namespace qlinear::python
+
+NB_MODULE(_native, module) { qlinear::python::Define(module); }

@@ -1,0 +1,84 @@
+#include "client/python/session.h"
+
+#include <pthread.h>
+
+#include <mutex>
+#include <thread>
+
+#include "base/clock.h"
+
+namespace qlinear::python {
+namespace {
+
+// A child has none of gRPC's threads, and shares its sockets with the parent.
+bool forked_after_use = false;
+thread_local bool in_callback = false;
+
+absl::Status ForkFailure() {
+  return absl::FailedPreconditionError(
+      "qlinear was in use before this process was forked: create the first client after the fork, "
+      "or "
+      "use multiprocessing's \"spawn\"");
+}
+
+// A client waits for its callbacks to end, so one of those cannot destroy it.
+void Destroy(Client* client) {
+  std::unique_ptr<Client> owned(client);
+  if (in_callback) std::thread([last = std::move(owned)] {}).detach();
+}
+
+}  // namespace
+
+std::chrono::nanoseconds TimeoutOf(double seconds) {
+  constexpr double kLongest = 1e8;
+  if (!(seconds >= 0)) throw nb::value_error("expected a timeout of 0 seconds or more");
+  return FromSeconds(std::min(seconds, kLongest));
+}
+
+Session::Session(ClientOptions options) {
+  static std::once_flag watching;
+  std::call_once(watching,
+                 [] { pthread_atfork(nullptr, nullptr, [] { forked_after_use = true; }); });
+  if (forked_after_use) Raise(ForkFailure());
+  const nb::gil_scoped_release unlocked;
+  client_ = std::shared_ptr<Client>(new Client(std::move(options)), Destroy);
+}
+
+void Session::Close() {
+  auto last = std::make_unique<std::shared_ptr<Client>>(std::move(client_));
+  if (forked_after_use) std::ignore = last.release();  // It would wait for threads that are gone.
+  const nb::gil_scoped_release unlocked;
+  last.reset();
+}
+
+std::shared_ptr<Client> Session::Borrow() const {
+  if (forked_after_use) Raise(ForkFailure());
+  if (client_ == nullptr) Raise(absl::FailedPreconditionError("the client is closed"));
+  return client_;
+}
+
+CallOptions Session::OptionsFor(Seconds timeout) {
+  return {.timeout = timeout ? std::optional(TimeoutOf(*timeout)) : std::nullopt};
+}
+
+void Session::Raise(const absl::Status& failure) {
+  const nb::object error = ToPython(failure);
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+  throw nb::python_error();
+}
+
+void Session::Deliver(nb::handle callback, const std::function<nb::object()>& outcome) {
+  const nb::gil_scoped_acquire locked;
+  const bool outer = std::exchange(in_callback, true);
+  try {
+    nb::steal(callback)(outcome());
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("a callback of qlinear");
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    PyErr_WriteUnraisable(nullptr);
+  }
+  in_callback = outer;
+}
+
+}  // namespace qlinear::python
