@@ -11,25 +11,29 @@
 namespace qlinear {
 namespace {
 
-std::string NumericHost(const std::string& name) {
+std::vector<Address> Lookup(const std::string& name, int port) {
   const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   const int failure = getaddrinfo(name.empty() ? nullptr : name.c_str(), "0", &hints, &found);
   Require(failure == 0, "cannot resolve {}: {}", Quoted(name), gai_strerror(failure));
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> all(found, freeaddrinfo);
-  while (found->ai_family != AF_INET && found->ai_next != nullptr) found = found->ai_next;
-  std::array<char, NI_MAXHOST> host{};
-  getnameinfo(found->ai_addr, found->ai_addrlen, host.data(), host.size(), nullptr, 0,
-              NI_NUMERICHOST);
-  return host.data();
+  std::vector<Address> ipv4;
+  std::vector<Address> ipv6;
+  for (; found != nullptr; found = found->ai_next) {
+    std::array<char, NI_MAXHOST> host{};
+    getnameinfo(found->ai_addr, found->ai_addrlen, host.data(), host.size(), nullptr, 0,
+                NI_NUMERICHOST);
+    (found->ai_family == AF_INET ? ipv4 : ipv6).push_back({host.data(), port});
+  }
+  return ipv4.empty() ? ipv6 : ipv4;
 }
 
 }  // namespace
 
-Address Address::Resolve(const std::string& text) {
+std::vector<Address> Address::ResolveAll(const std::string& text) {
   for (const std::string_view scheme : {"unix://", "unix:"}) {
     if (text.starts_with(scheme) && text != scheme)
-      return {.socket_path = text.substr(scheme.size())};
+      return {{.socket_path = text.substr(scheme.size())}};
   }
   const size_t colon = text.rfind(':');
   int port = 0;
@@ -38,7 +42,7 @@ Address Address::Resolve(const std::string& text) {
           "expected HOST:PORT or unix:PATH, found {}", Quoted(text));
   std::string host = text.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  return {NumericHost(host), port};
+  return Lookup(host, port);
 }
 
 std::string Address::ToString() const {

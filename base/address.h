@@ -1,14 +1,17 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace qlinear {
 
-// Where to listen: one numeric host and a port, or a Unix socket.
+// One numeric host and a port, or a Unix socket.
 struct Address {
   // "host:port", "[ipv6]:port" or "unix:PATH". A name is resolved to one address, IPv4 if it has
   // one: given several, gRPC would settle for those that another server has left free.
-  static Address Resolve(const std::string& text);
+  static Address Resolve(const std::string& text) { return ResolveAll(text).front(); }
+  // All of a name's IPv4 addresses or, without any, its IPv6 ones.
+  static std::vector<Address> ResolveAll(const std::string& text);
 
   bool is_unix() const { return !socket_path.empty(); }
   // Whether only this machine can connect.

@@ -11,6 +11,7 @@ if(QLINEAR_SERVER)
   find_package(prometheus-cpp CONFIG REQUIRED)
   pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
   pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+  pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/Protobuf.cmake)

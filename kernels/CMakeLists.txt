@@ -1,5 +1,6 @@
 add_library(qlinear_format
-  format/float_type.cc format/quantized_matrix.cc format/quantizer.cc format/tiling.cc)
+  format/float_type.cc format/quantized_matrix.cc format/quantizer.cc format/slicing.cc
+  format/tiling.cc)
 target_link_libraries(qlinear_format PUBLIC qlinear_base)
 # These let the compiler vectorize comparisons and marked sums. Neither changes a rounding mode.
 target_compile_options(qlinear_format PRIVATE -fno-trapping-math -fopenmp-simd)

@@ -29,6 +29,7 @@ inline constexpr int kMaxRows = 4096;
 inline constexpr int kMaxLayersPerCall = 64;
 inline constexpr int kMaxCallsPerMessage = 256;
 
+inline constexpr const char* kJoinsShardsHeader = "qlinear-joins-shards";
 inline constexpr const char* kMaxRowsTrailer = "qlinear-max-rows";
 
 inline constexpr const char* kGemvPath = "/qlinear.v1.LinearService/Gemv";

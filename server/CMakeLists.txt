@@ -16,11 +16,12 @@ add_library(qlinear_engine
   checkpoint/schemes/eetq.cc checkpoint/schemes/fpx.cc checkpoint/schemes/gguf_blocks.cc
   checkpoint/schemes/gptq.cc checkpoint/schemes/mxfp4.cc checkpoint/schemes/scheme.cc
   checkpoint/schemes/w4afp8.cc
-  model/block_finder.cc model/loader.cc model/model.cc model/model_types.cc model/registry.cc
+  model/block_finder.cc model/fingerprint.cc model/loader.cc model/model.cc model/model_types.cc
+  model/registry.cc model/sharding.cc
   engine/call.cc engine/engine.cc engine/flight.cc engine/pass.cc)
 target_link_libraries(qlinear_engine
   PUBLIC qlinear_kernels qlinear_safetensors absl::flat_hash_map
-  PRIVATE PkgConfig::pcre2)
+  PRIVATE PkgConfig::pcre2 PkgConfig::xxhash)
 
 add_library(qlinear_server
   rpc/access.cc rpc/compute_handlers.cc rpc/dequantize_handler.cc rpc/event_loop.cc

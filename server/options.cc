@@ -1,5 +1,8 @@
 #include "server/options.h"
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdlib>
 
@@ -44,6 +47,18 @@ void AddLimitFlags(CLI::App& group, ServerOptions& options) {
       ->check(seconds);
 }
 
+Shard ParseShard(const std::string& text) {
+  constexpr int kMaxShards = 1024;
+  const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits('/', 1));
+  Shard shard;
+  if (!absl::SimpleAtoi(parts.first, &shard.index) ||
+      !absl::SimpleAtoi(parts.second, &shard.count) || shard.index < 0 ||
+      shard.index >= shard.count || shard.count > kMaxShards) {
+    throw CLI::ValidationError("--shard", "expected I/N with I from 0 to N - 1, and N up to 1024");
+  }
+  return shard;
+}
+
 // "NAME=PATH" or "PATH". A path may have an equals sign after its first slash.
 LoadOptions WithSource(LoadOptions options, const std::string& source) {
   const size_t end = source.find_first_of("=/");
@@ -75,6 +90,10 @@ ServerOptions ParseCommandLine(int argc, char** argv) {
   app.add_option("--keep-dense", load.keep_dense, "What --quantize leaves; '' leaves nothing")
       ->type_name("REGEX")
       ->default_str("routers and heads");
+  app.add_option_function<std::string>(
+         "--shard", [&](const std::string& text) { load.shard = options.shard = ParseShard(text); },
+         "Serve only part I, from 0, of each model")
+      ->type_name("I/N");
   app.add_flag("--check", options.check, "Read the models, describe them, and exit")->needs(model);
   app.add_option("--device", options.device, "auto, cpu or cuda[:N]");
   app.add_option("--listen", options.listen, "gRPC: HOST:PORT or unix:PATH");

@@ -14,6 +14,7 @@ namespace qlinear {
 struct ServerOptions {
   std::vector<LoadOptions> models;
   std::string model_root;
+  Shard shard;
   std::string device = "auto";
   bool check = false;
 

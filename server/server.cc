@@ -41,7 +41,7 @@ class Server {
         access_(options.access, listen_),
         model_root_(options.model_root.empty() ? Root() : Root(options.model_root)),
         budget_("the server", options.max_bytes_in_flight),
-        metrics_(backend),
+        metrics_(backend, options.shard),
         memory_(backend.memory()),
         engine_(backend, ChooseEngineOptions()),
         rpc_(context_, listen_, ChooseLoopOptions()),
@@ -150,8 +150,8 @@ class Server {
   Engine engine_;
   ThreadPool loader_{1};
   ThreadPool clerk_{1};
-  const Context context_{backend_, registry_,   engine_, metrics_, access_,
-                         budget_,  model_root_, phase_,  loader_,  clerk_};
+  const Context context_{backend_,    registry_,      engine_, metrics_, access_, budget_,
+                         model_root_, options_.shard, phase_,  loader_,  clerk_};
   RpcServer rpc_;
   HttpServer http_;
 };

@@ -50,9 +50,11 @@ class CommandLine {
       return client.tls ? *client.tls : client.tls.emplace();
     };
 
-    app_.add_option("--server", client.address, "HOST:PORT or unix:PATH")
+    app_.add_option("--server", client.address, "HOST:PORT or unix:PATH; replicas with commas")
         ->capture_default_str()
         ->envname("QLINEAR_SERVER");
+    app_.add_option("--shard", client.shards, "In place of --server: once for each shard")
+        ->allow_extra_args(false);
     app_.add_option("--model", arguments_.model, "Needed where the server has several");
     app_.add_option_function<double>(
             "--timeout", [&client](double seconds) { client.timeout = FromSeconds(seconds); },

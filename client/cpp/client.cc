@@ -4,18 +4,14 @@
 
 #include <future>
 
-#include "client/cpp/dispatcher.h"
-#include "client/cpp/split.h"
-#include "qlinear/v1/admin.grpc.pb.h"
-#include "qlinear/v1/linear.grpc.pb.h"
+#include "base/error.h"
+#include "client/cpp/compute.h"
+#include "client/cpp/queries.h"
 
 namespace qlinear {
 namespace {
 
 constexpr Duration kWaitingInterval = std::chrono::milliseconds(50);
-constexpr int64_t kMaxDecodeRows = 16;
-// Large enough that a piece's fixed costs vanish, and well under the server's limit.
-constexpr int64_t kMaxPieceBytes = 32 * kMiB;
 
 // Lends a request to a call, which saves copying its input.
 class BorrowedCall {
@@ -54,72 +50,46 @@ class Client::Impl {
  public:
   explicit Impl(ClientOptions options) : options_(std::move(options)) {
     TurnOffDeadlockDetection();
+    for (const std::string& shard : options_.shards) shards_.emplace_back(options_, shard);
+    if (shards_.empty()) shards_.emplace_back(options_, options_.address);
   }
 
   template <typename Response, typename Request>
-  absl::StatusOr<Response> Compute(const Request& request, const CallOptions& options) {
+  absl::StatusOr<Response> Call(const Request& request, const CallOptions& options) {
     Pump::Event finished;
     absl::StatusOr<Response> response;
-    Start(BorrowedCall(request).get(), LimitOf(options), [&](v1::Result& result) {
+    compute_.Start(BorrowedCall(request).get(), LimitOf(options), [&](v1::Result& result) {
       response = Unpack<Response>(result);
-      dispatcher_.pump().Set(finished);
+      compute_.pump().Set(finished);
     });
-    while (!dispatcher_.pump().Wait(finished, Clock::now() + kWaitingInterval)) {
+    while (!compute_.pump().Wait(finished, Clock::now() + kWaitingInterval)) {
       if (options.while_waiting) options.while_waiting();
     }
     return response;
   }
 
   template <typename Response, typename Request>
-  void Compute(const Request& request, const CallOptions& options, Callback<Response> done) {
-    dispatcher_.pump().Hold();
-    Start(BorrowedCall(request).get(), LimitOf(options),
-          [this, done = std::move(done)](v1::Result& result) {
-            done(Unpack<Response>(result));
-            dispatcher_.pump().Release();
-          });
+  void Call(const Request& request, const CallOptions& options, Callback<Response> done) {
+    compute_.pump().Hold();
+    compute_.Start(BorrowedCall(request).get(), LimitOf(options),
+                   [this, done = std::move(done)](v1::Result& result) {
+                     done(Unpack<Response>(result));
+                     compute_.pump().Release();
+                   });
   }
 
-  // Runs `attempt`, which takes a service's stub and a context, until it need not be retried.
-  template <typename Service, typename Attempt>
-  absl::Status Retry(const CallOptions& options, Attempt attempt) {
-    auto outcome = std::async(std::launch::async,
-                              [&] { return RetryHere<Service>(LimitOf(options), attempt); });
-    while (outcome.wait_for(kWaitingInterval) != std::future_status::ready) {
+  // On another thread, because gRPC's blocking calls cannot be interrupted on their own.
+  template <typename Query>
+  auto Ask(const CallOptions& options, Query query) {
+    Queries queries(options_, shards_, LimitOf(options));
+    auto answer = std::async(std::launch::async, query, std::ref(queries));
+    while (answer.wait_for(kWaitingInterval) != std::future_status::ready) {
       if (options.while_waiting) options.while_waiting();
     }
-    return outcome.get();
-  }
-
-  template <typename Service, typename Attempt>
-  absl::Status RetryHere(const Limit& limit, Attempt attempt) {
-    const Time deadline = limit.deadline;
-    const std::shared_ptr<grpc::Channel>& channel = dispatcher_.bulk_channel();
-    typename Service::Stub stub(channel);
-    for (Backoff backoff;;) {
-      grpc::ClientContext context;
-      PrepareContext(context, options_, deadline);
-      const std::stop_callback cancel(limit.stop, [&] { context.TryCancel(); });
-      absl::Status status = OutcomeOf(attempt(stub, context));
-      if (limit.stop.stop_requested()) return absl::CancelledError("the call was cancelled");
-      if (!options_.retry || !absl::IsUnavailable(status)) return status;
-      // Not a plain sleep: gRPC reconnects only while some thread waits on it.
-      channel->WaitForStateChange(channel->GetState(/*try_to_connect=*/true),
-                                  ToWire(std::min(deadline, Clock::now() + backoff.Next())));
-      if (Clock::now() >= deadline) return DeadlinePassed(status);
-    }
-  }
-
-  template <typename Service, typename Request, typename Response>
-  absl::StatusOr<Response> Ask(grpc::Status (Service::Stub::*method)(grpc::ClientContext*,
-                                                                     const Request&, Response*),
-                               const Request& request, const CallOptions& options) {
-    Response response;
-    absl::Status status = Retry<Service>(options, [&](auto& stub, grpc::ClientContext& context) {
-      return (stub.*method)(&context, request, &response);
-    });
-    if (!status.ok()) return status;
-    return response;
+    absl::StatusOr<decltype(answer.get())> result;
+    if (absl::Status status = Catch([&] { result = answer.get(); }); !status.ok())
+      result = std::move(status);
+    return result;
   }
 
  private:
@@ -128,37 +98,9 @@ class Client::Impl {
     return {Clock::now() + std::min<Duration>(timeout, std::chrono::days(365)), options.stop};
   }
 
-  void Start(v1::Call& call, const Limit& limit, ResultHandler done) {
-    const int64_t rows = CountRows(call);
-    const auto bytes = std::ssize(InputOf(call).data());
-    const int64_t max_rows = bytes <= kMaxPieceBytes
-                                 ? kMaxRows
-                                 : std::clamp<int64_t>(kMaxPieceBytes * rows / bytes, 1, kMaxRows);
-    if (rows > max_rows && bytes > 0)
-      return Continue(std::make_shared<SplitCall>(call, max_rows), limit, std::move(done));
-
-    const bool is_gemv = call.has_gemv();
-    dispatcher_.Start(
-        call, limit, /*is_bulk=*/rows > kMaxDecodeRows || bytes > kMiB,
-        [=, this, done = std::move(done)](v1::Result& result, const grpc::Slice& request) {
-          if (result.max_rows() <= 0 || result.max_rows() >= rows) return done(result);
-          Continue(
-              std::make_shared<SplitCall>(dispatcher_.Restore(request, is_gemv), result.max_rows()),
-              limit, done);
-        });
-  }
-
-  void Continue(const std::shared_ptr<SplitCall>& split, const Limit& limit, ResultHandler done) {
-    if (split->finished()) return done(split->result());
-    v1::Call piece = split->NextPiece();
-    Start(piece, limit, [=, this, done = std::move(done)](v1::Result& result) {
-      split->AddResult(result);
-      Continue(split, limit, done);
-    });
-  }
-
   const ClientOptions options_;
-  Dispatcher dispatcher_{options_};
+  std::deque<Replicas> shards_;
+  Compute compute_{options_, shards_};
 };
 
 Client::Client(ClientOptions options) : impl_(std::make_unique<Impl>(std::move(options))) {}
@@ -167,65 +109,50 @@ Client::~Client() = default;
 
 absl::StatusOr<v1::GemvResponse> Client::Gemv(const v1::GemvRequest& request,
                                               const CallOptions& options) {
-  return impl_->Compute<v1::GemvResponse>(request, options);
+  return impl_->Call<v1::GemvResponse>(request, options);
 }
 
 absl::StatusOr<v1::FeedForwardResponse> Client::FeedForward(const v1::FeedForwardRequest& request,
                                                             const CallOptions& options) {
-  return impl_->Compute<v1::FeedForwardResponse>(request, options);
+  return impl_->Call<v1::FeedForwardResponse>(request, options);
 }
 
 void Client::Gemv(const v1::GemvRequest& request, const CallOptions& options,
                   Callback<v1::GemvResponse> done) {
-  impl_->Compute(request, options, std::move(done));
+  impl_->Call(request, options, std::move(done));
 }
 
 void Client::FeedForward(const v1::FeedForwardRequest& request, const CallOptions& options,
                          Callback<v1::FeedForwardResponse> done) {
-  impl_->Compute(request, options, std::move(done));
+  impl_->Call(request, options, std::move(done));
 }
 
 absl::StatusOr<v1::Tensor> Client::Dequantize(const v1::DequantizeRequest& request,
                                               const CallOptions& options) {
-  v1::Tensor rows;
-  // Each attempt starts over: the model may have been replaced in between.
-  absl::Status status =
-      impl_->Retry<v1::LinearService>(options, [&](auto& stub, grpc::ClientContext& context) {
-        rows.Clear();
-        const auto reader = stub.Dequantize(&context, request);
-        for (v1::DequantizeResponse part; reader->Read(&part);)
-          AppendRows(*part.mutable_rows(), rows);
-        return reader->Finish();
-      });
-  if (!status.ok()) return status;
-  return rows;
+  return impl_->Ask(options, [&](Queries& queries) { return queries.Dequantize(request); });
 }
 
 absl::StatusOr<v1::ListLayersResponse> Client::ListLayers(const std::string& model,
                                                           const CallOptions& options) {
   v1::ListLayersRequest request;
   request.set_model(model);
-  return impl_->Ask<v1::LinearService>(&v1::LinearService::Stub::ListLayers, request, options);
+  return impl_->Ask(options, [&](Queries& queries) { return queries.ListLayers(request); });
 }
 
 absl::StatusOr<v1::ModelInfo> Client::LoadModel(const v1::LoadModelRequest& request,
                                                 const CallOptions& options) {
-  const auto response =
-      impl_->Ask<v1::AdminService>(&v1::AdminService::Stub::LoadModel, request, options);
-  if (!response.ok()) return response.status();
-  return response->model();
+  return impl_->Ask(options, [&](Queries& queries) { return queries.LoadModel(request); });
 }
 
 absl::Status Client::UnloadModel(const std::string& name, const CallOptions& options) {
   v1::UnloadModelRequest request;
   request.set_name(name);
-  return impl_->Ask<v1::AdminService>(&v1::AdminService::Stub::UnloadModel, request, options)
+  return impl_->Ask(options, [&](Queries& queries) { return queries.UnloadModel(request); })
       .status();
 }
 
 absl::StatusOr<v1::ListModelsResponse> Client::ListModels(const CallOptions& options) {
-  return impl_->Ask<v1::AdminService>(&v1::AdminService::Stub::ListModels, v1::ListModelsRequest(),
-                                      options);
+  return impl_->Ask(options, [](Queries& queries) { return queries.ListModels(); });
 }
 
 }  // namespace qlinear

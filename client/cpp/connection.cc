@@ -8,13 +8,19 @@
 
 namespace qlinear {
 
-std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options) {
+std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options, const std::string& name,
+                                       const std::string& address) {
   grpc::ChannelArguments arguments;
+  if (name != address) {
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, name);
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // no_proxy would not know the address.
+  }
   arguments.SetMaxReceiveMessageSize(kMaxReplyBytes + kMiB);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // The client retries by itself. gRPC's way would copy every message of a stream.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5'000);  // The time that connecting may take.
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
@@ -25,7 +31,7 @@ std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options) {
                                           .pem_private_key = options.tls->key,
                                           .pem_cert_chain = options.tls->certificate})
                   : grpc::InsecureChannelCredentials();
-  return grpc::CreateCustomChannel(options.address, credentials, arguments);
+  return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
 void LetConnectingEnd(grpc::Channel& channel) {
@@ -36,6 +42,7 @@ void LetConnectingEnd(grpc::Channel& channel) {
 
 void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline) {
   if (!options.token.empty()) context.AddMetadata("authorization", "Bearer " + options.token);
+  if (options.shards.size() > 1) context.AddMetadata(kJoinsShardsHeader, "1");
   context.set_deadline(ToWire(deadline));
 }
 

@@ -19,8 +19,9 @@ struct Limit {
   std::stop_token stop;
 };
 
-// A channel with a TCP connection of its own.
-std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options);
+// A channel with a TCP connection of its own. `name` is what its certificate must say.
+std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options, const std::string& name,
+                                       const std::string& address);
 
 // Before a channel is dropped. gRPC 1.51 never closes the socket of one that is still connecting.
 void LetConnectingEnd(grpc::Channel& channel);

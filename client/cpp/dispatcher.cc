@@ -15,9 +15,7 @@ constexpr Duration kTimerResolution = 1ms;
 }  // namespace
 
 Dispatcher::Dispatcher(const ClientOptions& options)
-    : options_(options),
-      spin_(UsableCores() > 1 ? 500us : 0us),
-      links_{Link(options), Link(options)} {}
+    : options_(options), spin_(UsableCores() > 1 ? 500us : 0us) {}
 
 Dispatcher::~Dispatcher() {
   Pump::Event closed;
@@ -25,9 +23,7 @@ Dispatcher::~Dispatcher() {
     const std::lock_guard lock(mutex_);
     on_closed_ = &closed;
     next_timer_check_ = {};
-    for (const Link& link : links_) {
-      if (link.stream != nullptr) link.stream->Cancel();
-    }
+    for (const auto& link : streaming_) link->stream->Cancel();
   }
   pump_.Wait(closed);
   pump_.Stop();
@@ -35,29 +31,29 @@ Dispatcher::~Dispatcher() {
   queue_.Shutdown();
   void* tag = nullptr;
   for (bool ok = false; queue_.Next(&tag, &ok);) Tag::Complete(tag, ok);
-  for (const Link& link : links_) LetConnectingEnd(*link.channel);
 }
 
-void Dispatcher::Start(v1::Call& call, const Limit& limit, bool is_bulk, Done done) {
+void Dispatcher::Start(v1::Call& call, const Plan& plan, Done done) {
   const Time now = Clock::now();
   last_activity_ = now;
   const uint64_t id = next_id_++;
   OpenCall open{.is_gemv = call.has_gemv(),
-                .link = &links_[is_bulk ? 1 : 0],
-                .limit = limit,
-                .done = std::move(done)};
+                .plan = plan,
+                .done = std::move(done),
+                .retry_at = now + plan.delay};
   if (options_.unary) {
     open.request = open.is_gemv ? Encode(call.gemv()) : Encode(call.feed_forward());
   } else {
     call.set_id(id);
-    call.set_timeout_us(std::max<int64_t>((limit.deadline - now) / 1us, 1));
+    call.set_timeout_us(std::max<int64_t>((plan.limit.deadline - now) / 1us, 1));
     v1::ComputeRequest request;
     request.mutable_calls()->UnsafeArenaAddAllocated(&call);
     open.request = Encode(request);
     std::ignore = request.mutable_calls()->UnsafeArenaReleaseLast();
   }
   const std::lock_guard lock(mutex_);
-  Send(id, calls_.emplace(id, std::move(open)).first->second);
+  OpenCall& added = calls_.emplace(id, std::move(open)).first->second;
+  if (plan.delay == Duration()) Send(id, added);
 }
 
 v1::Call Dispatcher::Restore(const grpc::Slice& request, bool is_gemv) const {
@@ -75,7 +71,7 @@ v1::Call Dispatcher::Restore(const grpc::Slice& request, bool is_gemv) const {
 
 void Dispatcher::Send(uint64_t id, OpenCall& call) {
   if (on_closed_ != nullptr) return;  // The timers end it.
-  call.retry_at.reset();
+  call.link = call.plan.replicas->Pick(call.plan.traffic);
   Link& link = *call.link;
   if (link.stream != nullptr) {
     link.stream->Add(call.request);
@@ -93,12 +89,13 @@ void Dispatcher::Send(uint64_t id, OpenCall& call) {
           OnResult(id, result);
         });
     call.unary = exchange;
-    exchange->Start(route, call.request, call.limit.deadline);
+    exchange->Start(route, call.request, call.plan.limit.deadline);
     return;
   }
   link.stream = std::make_shared<ComputeStream>(
       [this](v1::Result& result) { OnResult(result.id(), result); },
       [this, &link](const absl::Status& status) { OnStreamEnd(link, status); });
+  streaming_.push_back(call.link);
   link.stream->Start(route, call.request);
 }
 
@@ -106,10 +103,14 @@ void Dispatcher::OnResult(uint64_t id, v1::Result& result) {
   const auto found = calls_.find(id);
   if (found == calls_.end()) return;  // Its deadline has passed.
   OpenCall& call = found->second;
-  if (options_.retry && result.code() == grpc::StatusCode::UNAVAILABLE) {
-    call.last_failure = absl::UnavailableError(result.message());
-    call.retry_at = Clock::now() + call.backoff.Next();
-    return;
+  if (result.code() == grpc::StatusCode::UNAVAILABLE && call.link != nullptr) {
+    const bool has_other = call.plan.replicas->Blame(*call.link, call.plan.traffic);
+    if (has_other || options_.retry) {
+      call.link.reset();
+      call.last_failure = absl::UnavailableError(result.message());
+      call.retry_at = Clock::now() + (has_other ? Duration() : call.backoff.Next());
+      return;
+    }
   }
   ended_.push_back({std::move(call), std::move(result)});
   calls_.erase(found);
@@ -124,35 +125,38 @@ void Dispatcher::FailCall(uint64_t id, const absl::Status& status) {
 void Dispatcher::OnStreamEnd(Link& link, const absl::Status& status) {
   --exchanges_;
   link.stream.reset();
-  if (on_closed_ != nullptr) return;
   // Erasing leaves this map's other iterators valid.
-  for (auto next = calls_.begin(); next != calls_.end();) {
+  for (auto next = calls_.begin(); next != calls_.end() && on_closed_ == nullptr;) {
     const auto& [id, call] = *next++;
-    if (call.link == &link && !call.retry_at) FailCall(id, status);
+    if (call.link.get() == &link) FailCall(id, status);
   }
+  std::erase_if(streaming_, [&](const auto& other) { return other.get() == &link; });
 }
 
 void Dispatcher::CheckTimers(Time now) {
   next_timer_check_ = now + kTimerResolution;
   for (auto next = calls_.begin(); next != calls_.end();) {
     auto& [id, call] = *next++;
-    if (on_closed_ != nullptr || call.limit.stop.stop_requested()) {
+    if (on_closed_ != nullptr || call.plan.limit.stop.stop_requested()) {
       if (const auto exchange = call.unary.lock()) exchange->Cancel();
       FailCall(id, absl::CancelledError("the call was cancelled"));
-    } else if (now >= call.limit.deadline) {
+    } else if (now >= call.plan.limit.deadline) {
       FailCall(id, DeadlinePassed(call.last_failure));
-    } else if (call.retry_at && now >= *call.retry_at) {
+    } else if (call.link == nullptr && now >= call.retry_at) {
       Send(id, call);
     }
+  }
+  // Those that DNS no longer lists, once their last call has ended.
+  for (const auto& link : streaming_) {
+    if (link.use_count() == 1) link->stream->Cancel();
   }
 }
 
 void Dispatcher::Step() {
   std::unique_lock lock(mutex_);
-  for (const Link& link : links_) {
-    if (link.stream == nullptr) continue;
-    link.stream->Flush();
-    link.stream->Listen();
+  for (const auto& link : streaming_) {
+    link->stream->Flush();
+    link->stream->Listen();
   }
   lock.unlock();
 

@@ -13,6 +13,7 @@
 #include "client/cpp/connection.h"
 #include "client/cpp/exchanges.h"
 #include "client/cpp/pump.h"
+#include "client/cpp/replicas.h"
 
 namespace qlinear {
 
@@ -27,29 +28,26 @@ class Dispatcher {
   ~Dispatcher();
 
   Pump& pump() { return pump_; }
-  // Large messages have a connection of their own, so that decode calls never wait behind them.
-  const std::shared_ptr<grpc::Channel>& bulk_channel() const { return links_[1].channel; }
+
+  struct Plan {
+    Replicas* replicas = nullptr;  // They must outlive the dispatcher.
+    Traffic traffic = Traffic::kDecode;
+    Limit limit;
+    Duration delay{};  // Before the first attempt.
+  };
 
   // Sets the call's id and timeout.
-  void Start(v1::Call& call, const Limit& limit, bool is_bulk, Done done);
+  void Start(v1::Call& call, const Plan& plan, Done done);
   v1::Call Restore(const grpc::Slice& request, bool is_gemv) const;
 
  private:
-  struct Link {
-    explicit Link(const ClientOptions& options) : channel(Connect(options)), stub(channel) {}
-
-    std::shared_ptr<grpc::Channel> channel;
-    grpc::GenericStub stub;
-    std::shared_ptr<ComputeStream> stream;  // Null until it is needed, and after it has ended.
-  };
-
   struct OpenCall {
     grpc::Slice request;
     bool is_gemv = false;
-    Link* link = nullptr;
-    Limit limit;
+    Plan plan;
     Done done;
-    std::optional<Time> retry_at;  // Set between attempts.
+    std::shared_ptr<Link> link;  // Null between attempts.
+    Time retry_at;
     Backoff backoff;
     absl::Status last_failure;
     std::weak_ptr<UnaryExchange> unary;
@@ -71,12 +69,13 @@ class Dispatcher {
   const ClientOptions& options_;
   const Duration spin_;
   grpc::CompletionQueue queue_;
-  std::array<Link, 2> links_;
+
   std::atomic<uint64_t> next_id_ = 1;
   std::atomic<Time> last_activity_;
 
   std::mutex mutex_;
   absl::flat_hash_map<uint64_t, OpenCall> calls_;
+  std::vector<std::shared_ptr<Link>> streaming_;
   std::deque<Ended> ended_;  // Their callbacks are due.
   int exchanges_ = 0;        // Those that gRPC has not finished.
   Time next_timer_check_;

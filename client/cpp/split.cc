@@ -11,16 +11,20 @@ v1::Tensor& MutableInputOf(v1::Call& call) {
                          : *call.mutable_feed_forward()->mutable_input();
 }
 
-}  // namespace
-
 void AppendRows(v1::Tensor& rows, v1::Tensor& to) {
   if (to.shape_size() != 2 || rows.shape_size() != 2) return to.Swap(&rows);
   to.set_shape(0, to.shape(0) + rows.shape(0));
   to.mutable_data()->append(rows.data());
 }
 
+}  // namespace
+
 const v1::Tensor& InputOf(const v1::Call& call) {
   return call.has_gemv() ? call.gemv().input() : call.feed_forward().input();
+}
+
+const v1::Origin& OriginOf(const v1::Result& result) {
+  return result.has_gemv() ? result.gemv().origin() : result.feed_forward().origin();
 }
 
 int64_t CountRows(const v1::Call& call) {
@@ -65,10 +69,19 @@ v1::Call SplitCall::NextPiece() {
 void SplitCall::AddResult(v1::Result& piece) {
   if (piece.code() != 0) {
     result_ = std::move(piece);
+    return;
+  }
+  const v1::Origin origin = OriginOf(piece);
+  if (result_.response_case() != v1::Result::RESPONSE_NOT_SET &&
+      OriginOf(result_).fingerprint() != origin.fingerprint()) {
+    next_row_ = 0;  // The model was replaced, and no result may mix two.
+    result_.Clear();
   } else if (piece.has_feed_forward()) {
+    *result_.mutable_feed_forward()->mutable_origin() = origin;
     AppendRows(*piece.mutable_feed_forward()->mutable_output(),
                *result_.mutable_feed_forward()->mutable_output());
   } else {
+    *result_.mutable_gemv()->mutable_origin() = origin;
     auto& outputs = *result_.mutable_gemv()->mutable_outputs();
     for (int i = 0; i < piece.gemv().outputs_size(); ++i) {
       AppendRows(*piece.mutable_gemv()->mutable_outputs(i),

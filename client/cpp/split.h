@@ -7,10 +7,8 @@
 
 namespace qlinear {
 
-// `to` may be empty. Leaves `rows` in any state.
-void AppendRows(v1::Tensor& rows, v1::Tensor& to);
-
 const v1::Tensor& InputOf(const v1::Call& call);
+const v1::Origin& OriginOf(const v1::Result& result);
 
 // 0 unless the data, scales and routing divide into that many rows. The server says what is wrong.
 int64_t CountRows(const v1::Call& call);

@@ -27,6 +27,7 @@ constexpr auto kTypes = std::to_array<Type>({
 nb::object FieldValue(const Message& message, const FieldDescriptor* field) {
   const auto& reflection = *message.GetReflection();
   if (field->is_repeated()) {
+    if (field->message_type() == nullptr) return nb::none();
     nb::list items;
     for (const Message& item : reflection.GetRepeatedFieldRef<Message>(message, field))
       items.append(ToPython(item));

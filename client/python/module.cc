@@ -104,11 +104,12 @@ void UnloadModel(Session& session, const std::string& name) {
   });
 }
 
-void Open(Session* place, const std::string& address, const std::string& token,
+void Open(Session* place, const std::vector<std::string>& shards, const std::string& token,
           const std::optional<std::tuple<std::string, std::string, std::string>>& tls,
           double timeout, bool retry) {
+  if (shards.empty()) throw nb::value_error("expected at least one address");
   ClientOptions options{
-      .address = address, .token = token, .timeout = TimeoutOf(timeout), .retry = retry};
+      .shards = shards, .token = token, .timeout = TimeoutOf(timeout), .retry = retry};
   if (tls) options.tls = std::make_from_tuple<TlsOptions>(*tls);
   std::construct_at(place, std::move(options));
 }

@@ -114,6 +114,7 @@ class CpuLane final : public Lane {
     for (int row = 0; row < mixture.rows; ++row) {
       sums.assign(mixture.columns, 0);
       for (int i = 0; i < mixture.terms_per_row; ++i, ++term) {
+        if (term->row < 0) continue;
         const float* part = mixture.parts + int64_t{term->row} * mixture.columns;
         for (int n = 0; n < mixture.columns; ++n) sums[n] += term->weight * part[n];
       }

@@ -25,7 +25,8 @@ __global__ void __launch_bounds__(kMixThreads) Mix(const __grid_constant__ Mixtu
   float sum = 0;
 #pragma unroll 8
   for (int i = 0; i < mixture.terms_per_row; ++i) {
-    sum = fmaf(weights[i], mixture.parts[int64_t{rows[i]} * mixture.columns + column], sum);
+    const float part = rows[i] < 0 ? 0 : mixture.parts[int64_t{rows[i]} * mixture.columns + column];
+    sum = fmaf(weights[i], part, sum);
   }
   Store(mixture.output.type, mixture.output.At(row, column), sum);
 }

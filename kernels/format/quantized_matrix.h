@@ -44,6 +44,9 @@ struct QuantizedMatrix {
 
   int64_t row_groups() const { return CeilDiv(rows, group_rows); }
   int64_t column_groups() const { return CeilDiv(columns, group_columns); }
+  int64_t GroupOf(int64_t column) const {
+    return group_of_column.empty() ? column / group_columns : group_of_column[column];
+  }
   bool has_varying_zeros() const;
 
   // A short name, such as "int4_g128_zp".

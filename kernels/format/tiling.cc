@@ -63,12 +63,8 @@ struct ColumnOrder {
 
 // Sorts the columns by group, and starts each group on a new span.
 ColumnOrder OrderColumns(const QuantizedMatrix& matrix, const TileFormat& format) {
-  const auto group_of = [&](int64_t column) -> int64_t {
-    return matrix.group_of_column.empty() ? column / matrix.group_columns
-                                          : matrix.group_of_column[column];
-  };
   std::vector<int> sizes(matrix.column_groups());
-  for (int64_t column = 0; column < matrix.columns; ++column) ++sizes[group_of(column)];
+  for (int64_t column = 0; column < matrix.columns; ++column) ++sizes[matrix.GroupOf(column)];
 
   ColumnOrder order;
   std::vector<int> next(sizes.size());
@@ -78,7 +74,7 @@ ColumnOrder OrderColumns(const QuantizedMatrix& matrix, const TileFormat& format
                                group);
   }
   for (int64_t column = 0; column < matrix.columns; ++column) {
-    int position = next[group_of(column)]++;
+    int position = next[matrix.GroupOf(column)]++;
     if (format.interleaves_spans()) {
       position = position / 32 * 32 + position % 16 / 4 * 8 + position % 32 / 16 * 4 + position % 4;
     }

@@ -29,8 +29,9 @@ struct Operation {
     return block != nullptr ? block->in_features() : layers.front()->in_features();
   }
   int output_count() const { return block != nullptr ? 1 : static_cast<int>(layers.size()); }
+  // A shard may give only some of the columns, or none.
   int out_features(int output) const {
-    return block != nullptr ? block->out_features() : layers[output]->out_features();
+    return block != nullptr ? block->held_rows() : layers[output]->held_rows();
   }
 
   // These are all for one row.

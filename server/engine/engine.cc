@@ -210,7 +210,7 @@ absl::Status Engine::RunInPieces(Call& call, Flight& flight) {
 void Engine::Dequantize(const Layer& layer, int first_row, int rows, FloatType type,
                         std::string& output, std::function<void(absl::Status)> done) {
   const auto run = [=, this, &layer, &output](Flight& flight) {
-    const int64_t count = int64_t{rows} * layer.in_features();
+    const int64_t count = int64_t{rows} * layer.held_columns();
     uint8_t* weights = nullptr;
     flight.launched = Clock::now();
     flight.status = Guard([&] {
@@ -223,8 +223,8 @@ void Engine::Dequantize(const Layer& layer, int first_row, int rows, FloatType t
     if (!flight.status.ok()) return flight.status;
     return Catch([&] {
       if (!AllFinite(type, weights, count)) {
-        Fail(Code::kOutOfRange, "a weight in rows {} to {} is too large for {}", first_row,
-             first_row + rows - 1, NameOf(type));
+        Fail(Code::kOutOfRange, "a weight of {} is too large for {}", Quoted(layer.name),
+             NameOf(type));
       }
       output.append(reinterpret_cast<const char*>(weights), count * SizeOf(type));
     });

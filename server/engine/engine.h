@@ -59,7 +59,7 @@ class Engine {
   // While this is true, some thread must keep calling Poll.
   bool needs_polling() const { return polled_flights_ > 0 || finished_count_ > 0; }
 
-  // Appends rows of a layer's weights to `output`, and calls `done` on a worker. The layer and
+  // Appends rows of a layer's slice to `output`, and calls `done` on a worker. The layer and
   // `output` must last until then.
   void Dequantize(const Layer& layer, int first_row, int rows, FloatType type, std::string& output,
                   std::function<void(absl::Status)> done);

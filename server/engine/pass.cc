@@ -51,8 +51,9 @@ void Pass::AddFirstStage(std::vector<Product>& products) {
   }
   if (operation.block != nullptr) return AddHiddenProducts(products);
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    products.push_back(
-        Use(*operation.layers[i], input_, outputs_[i], operation.formula.activation));
+    const Layer& layer = *operation.layers[i];
+    if (layer.weights == nullptr) continue;
+    products.push_back(Use(layer, InputFor(layer), outputs_[i], operation.formula.activation));
   }
 }
 
@@ -76,13 +77,32 @@ void Pass::CopyIn() {
   }
 }
 
+// A shard's part of a down projection takes only some of the input's columns.
+InputRows Pass::InputFor(const Layer& layer) {
+  if (layer.slice.has_all_columns()) return input_;
+  const int64_t size = SizeOf(input_.type);
+  InputRows part = input_;
+  part.pitch = RoundUp(layer.held_columns(), kInputAlignment);
+  uint8_t* data = lane_.shared().Take(rows_ * size * part.pitch);
+  part.data = data;
+  for (int row = 0; row < rows_; ++row) {
+    uint8_t* to = data + row * size * part.pitch;
+    for (const auto [first, count] : layer.slice.columns)
+      to = std::copy_n(input_.RowData(row) + first * size, count * size, to);
+  }
+  return part;
+}
+
 // The intermediate values stay on the device, in F32.
 void Pass::AddHiddenProducts(std::vector<Product>& products) {
   const Block& block = *operation().block;
   visits_.clear();
-  block.routed ? Route() : visits_.push_back({&block.mlps.front(), input_, 0});
-
-  const int width = block.intermediate_features();
+  const int width = block.held_width();
+  if (block.routed) {
+    Route();
+  } else if (width > 0) {
+    visits_.push_back({&block.mlps.front(), input_, 0});
+  }
   const bool gated = block.gating != Gating::kNone;
   hidden_ = TakeSlots(RoundUp(gated ? 2 * width : width, kInputAlignment));
   for (const auto& [mlp, input, slot] : visits_) {
@@ -96,8 +116,7 @@ void Pass::AddSecondStage(std::vector<Product>& products) {
   const Block* block = operation().block;
   if (block == nullptr) return;
   Gate gate;
-  if (block->gating == Gating::kHalves)
-    gate = {1, block->intermediate_features(), operation().formula};
+  if (block->gating == Gating::kHalves) gate = {1, block->held_width(), operation().formula};
   if (block->gating == Gating::kInterleaved) gate = {2, 1, operation().formula};
   parts_ = block->routed ? TakeSlots(block->out_features()) : outputs_.front();
   for (const auto& [mlp, input, slot] : visits_) {
@@ -139,9 +158,10 @@ void Pass::Route() {
 
   for (int slot = 0; slot < slots; ++slot) {
     const auto [expert, term] = choices_[slot];
-    terms_[term].row = slot;
-    picks[slot] = term / top_k;
     const Mlp* mlp = &operation().block->mlps[expert];
+    terms_[term].row = mlp->up->weights != nullptr ? slot : -1;
+    if (terms_[term].row < 0) continue;
+    picks[slot] = term / top_k;
     if (visits_.empty() || visits_.back().mlp != mlp) {
       visits_.push_back({mlp, input_, slot});
       visits_.back().input.count = 0;

@@ -56,6 +56,7 @@ class Pass {
   };
 
   void CopyIn();
+  InputRows InputFor(const Layer& layer);
   void AddHiddenProducts(std::vector<Product>& products);
   void Route();
   OutputRows TakeSlots(int pitch);

@@ -105,8 +105,8 @@ class BlockFinder {
       if (mlp.up == nullptr || (mlp.gate == nullptr) != style.gate.empty()) continue;
       const std::optional<Gating> gating = GatingOf(mlp, style);
       if (!gating || std::ranges::any_of(NamesUnder(start), is_stranger)) return std::nullopt;
-      int64_t scratch = mlp.up->weights->ScratchPerRow() + mlp.down->weights->ScratchPerRow();
-      if (mlp.gate != nullptr) scratch += mlp.gate->weights->ScratchPerRow();
+      int64_t scratch = mlp.up->scratch_per_row() + mlp.down->scratch_per_row();
+      if (mlp.gate != nullptr) scratch += mlp.gate->scratch_per_row();
       return Block{.name = fmt::format("{}{}", prefix, style.block_suffix),
                    .mlps = {mlp},
                    .gating = *gating,

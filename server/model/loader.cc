@@ -1,6 +1,7 @@
 #include "server/model/loader.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
@@ -18,6 +19,8 @@
 #include "server/checkpoint/checkpoint.h"
 #include "server/checkpoint/pattern.h"
 #include "server/model/block_finder.h"
+#include "server/model/fingerprint.h"
+#include "server/model/sharding.h"
 
 namespace qlinear {
 namespace {
@@ -102,6 +105,7 @@ class Loader {
     Require(!selected_.empty(), "{}: none of its {} layers, such as {}, matches {}",
             options.path.string(), checkpoint_.layers().size(),
             Quoted(checkpoint_.layers().back().name()), Quoted(options.layers));
+    fingerprints_.resize(selected_.size());
   }
 
   // Within a few percent, but for GGUF's K-quants, which grow by up to a third.
@@ -115,31 +119,93 @@ class Loader {
         bytes += layer->tensors.stored_bytes();
       }
     }
-    return bytes;
+    return bytes / options_.shard.count;
   }
 
   template <typename Upload>
-  std::unique_ptr<Model> Load(TileOrder order, Upload upload) const {
-    int64_t total = 0;
-    for (const StoredLayer* layer : selected_) total += layer->tensors.stored_bytes();
-    Progress progress(name_, total);
+  std::unique_ptr<Model> Load(TileOrder order, Upload upload) {
+    const std::vector<Slice> slices =
+        options_.shard.count > 1 ? PlanSlices() : std::vector<Slice>();
     std::vector<Layer> layers(selected_.size());
-    ThreadPool(UsableCores() - 1).ParallelFor(std::ssize(layers), [&](int64_t i) {
-      const StoredLayer& stored = *selected_[i];
-      progress.Run(stored.tensors.stored_bytes(), [&] {
-        if (options_.cancelled()) Fail(Code::kCancelled, "the load of {} was cancelled", name_);
-        Quantized read{checkpoint_.Read(stored)};
-        if (const QuantizeScheme* scheme = SchemeFor(stored)) read = Quantize(read.matrix, *scheme);
-        layers[i] = {stored.name(), read.matrix.FormatName(), read.relative_error,
-                     upload(Tile(read.matrix, order))};
-      });
+    ForEachLayer([&](int64_t i) {
+      Layer& layer = layers[i] = {selected_[i]->name(), slices.empty() ? Slice() : slices[i]};
+      if (layer.slice.rows.empty()) return;
+      Quantized read{Read(i)};
+      // Before cutting, so that the weights are those of the whole layer.
+      if (const QuantizeScheme* scheme = SchemeFor(*selected_[i]))
+        read = Quantize(read.matrix, *scheme);
+      layer.format = read.matrix.FormatName();
+      layer.quantization_error = read.relative_error;
+      if (slices.empty()) {
+        layer.slice = AllOf(read.matrix);
+      } else {
+        read.matrix = TakeSlice(read.matrix, layer.slice);
+      }
+      layer.weights = upload(Tile(read.matrix, order));
     });
-    auto model = std::make_unique<Model>(name_, options_.path, std::move(layers));
-    model->SetBlocks(FindBlocks(*model, checkpoint_));
-    return model;
+    return Assemble(std::move(layers));
   }
 
  private:
+  static Slice AllOf(const QuantizedMatrix& matrix) {
+    return {static_cast<int>(matrix.rows), static_cast<int>(matrix.columns)};
+  }
+
+  // On all cores.
+  void ForEachLayer(const std::function<void(int64_t)>& work) const {
+    int64_t total = 0;
+    for (const StoredLayer* layer : selected_) total += layer->tensors.stored_bytes();
+    Progress progress(name_, total);
+    ThreadPool(UsableCores() - 1).ParallelFor(std::ssize(selected_), [&](int64_t i) {
+      progress.Run(selected_[i]->tensors.stored_bytes(), [&] {
+        if (options_.cancelled()) Fail(Code::kCancelled, "the load of {} was cancelled", name_);
+        work(i);
+      });
+    });
+  }
+
+  QuantizedMatrix Read(int64_t index) {
+    const StoredLayer& stored = *selected_[index];
+    QuantizedMatrix matrix = checkpoint_.Read(stored);
+    const uint64_t print = Fingerprint()
+                               .Add(stored.name())
+                               .Add(SchemeFor(stored) ? options_.quantize : "")
+                               .Add(matrix)
+                               .value();
+    const uint64_t earlier = std::exchange(fingerprints_[index], print);
+    if (earlier != 0 && earlier != print) stored.tensors.Refuse("it changed during the load");
+    return matrix;
+  }
+
+  // A shard goes through every layer once, because the fingerprint covers them all, and because a
+  // down projection decides which rows of the layers before it are needed.
+  std::vector<Slice> PlanSlices() {
+    std::vector<Layer> outlines(selected_.size());
+    std::vector<Grain> grains(selected_.size());
+    ForEachLayer([&](int64_t i) {
+      QuantizedMatrix matrix = Read(i);
+      outlines[i] = {selected_[i]->name(), AllOf(matrix)};
+      grains[i] = {matrix.group_rows, matrix.group_columns, std::move(matrix.group_of_column)};
+      const QuantizeScheme* scheme = SchemeFor(*selected_[i]);
+      if (scheme != nullptr && scheme->group_size > 0) grains[i].group_columns = scheme->group_size;
+    });
+    return CutModel(*Assemble(std::move(outlines)), grains, options_.shard);
+  }
+
+  std::unique_ptr<Model> Assemble(std::vector<Layer> layers) const {
+    auto model = std::make_unique<Model>(name_, options_.path, std::move(layers), options_.shard);
+    model->SetBlocks(FindBlocks(*model, checkpoint_));
+    Fingerprint whole;
+    whole.Add(fmt::format("{} {}", options_.shard.count, fmt::join(fingerprints_, " ")));
+    for (const Block& block : model->blocks()) {
+      const GateFormula formula = block.formula.value_or(GateFormula());
+      whole.Add(fmt::format("{} {} {} {}", block.name, block.FormulaName(), formula.clamp,
+                            formula.alpha));
+    }
+    model->set_fingerprint(whole.value());
+    return model;
+  }
+
   const QuantizeScheme* SchemeFor(const StoredLayer& layer) const {
     if (!scheme_ || !layer.tensors.IsDense()) return nullptr;
     const bool kept = !options_.keep_dense.empty() && keep_dense_.IsFoundIn(layer.name());
@@ -152,6 +218,7 @@ class Loader {
   Pattern keep_dense_;
   Checkpoint checkpoint_;
   std::vector<const StoredLayer*> selected_;
+  std::vector<uint64_t> fingerprints_;  // Of those, or 0 until they are read.
 };
 
 }  // namespace
@@ -168,7 +235,7 @@ std::string ModelName(const LoadOptions& options) {
 
 std::unique_ptr<Model> LoadModel(const LoadOptions& options, Backend& backend) {
   const Time start = Clock::now();
-  const Loader loader(options);
+  Loader loader(options);
   const MemoryUse memory = backend.memory();
   if (const int64_t needed = loader.EstimateBytes(); needed > memory.total - memory.used) {
     Fail(Code::kResourceExhausted, "{} needs about {} bytes on {}, and {} are free",

@@ -21,6 +21,7 @@ struct LoadOptions {
   std::string layers;    // A regex; empty loads all.
   std::string quantize;  // A scheme for the dense layers; empty leaves them.
   std::string keep_dense = kDefaultKeepDense;
+  Shard shard;
   Root root;
   // Asked between layers. A true answer ends the load with CANCELLED.
   std::function<bool()> cancelled = [] { return false; };

@@ -8,6 +8,7 @@
 namespace qlinear {
 
 const char* Layer::KernelName(TileOrder order) const {
+  if (weights == nullptr) return "";
   if (order == TileOrder::kSimd) return "cpu";
   return weights->layout().format.tuned ? "tensor-core" : "general";
 }
@@ -18,8 +19,8 @@ const char* Block::FormulaName() const {
   return formula->clamp > 0 ? "clamped_swiglu" : kNames[static_cast<int>(formula->activation)];
 }
 
-Model::Model(std::string name, std::string path, std::vector<Layer> layers)
-    : name_(std::move(name)), path_(std::move(path)), layers_(std::move(layers)) {
+Model::Model(std::string name, std::string path, std::vector<Layer> layers, Shard shard)
+    : name_(std::move(name)), path_(std::move(path)), layers_(std::move(layers)), shard_(shard) {
   for (const Layer& layer : layers_) layer_by_name_[layer.name] = &layer;
 }
 

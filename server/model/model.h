@@ -10,19 +10,45 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/format/slicing.h"
 
 namespace qlinear {
 
+// Part `index`, from 0, of `count`.
+struct Shard {
+  int index = 0;
+  int count = 1;
+};
+
+// The part of a layer that this process holds. No rows means nothing.
+struct Slice {
+  int all_rows = 0;
+  int all_columns = 0;
+  Intervals rows{{0, all_rows}};
+  Intervals columns{{0, all_columns}};
+  bool has_bias = true;  // If the layer has one.
+
+  bool has_all_columns() const {
+    return columns.size() == 1 && columns.front().count == all_columns;
+  }
+};
+
 struct Layer {
   std::string name;
+  Slice slice;
   std::string format;
-  double quantization_error = 0;  // Of quantizing on load.
-  std::unique_ptr<Weights> weights;
+  double quantization_error = 0;     // Of quantizing on load.
+  std::unique_ptr<Weights> weights;  // Null if the slice is empty.
 
-  int out_features() const { return weights->layout().rows; }
-  int in_features() const { return weights->layout().columns; }
-  int64_t bytes() const { return weights->layout().bytes; }
-  bool has_bias() const { return weights->layout().bias_at < bytes(); }
+  int out_features() const { return slice.all_rows; }
+  int in_features() const { return slice.all_columns; }
+
+  // These are all of the slice.
+  int held_rows() const { return weights ? weights->layout().rows : 0; }
+  int held_columns() const { return weights ? weights->layout().columns : 0; }
+  int64_t bytes() const { return weights ? weights->layout().bytes : 0; }
+  int64_t scratch_per_row() const { return weights ? weights->ScratchPerRow() : 0; }
+  bool has_bias() const { return weights && weights->layout().bias_at < bytes(); }
   const char* KernelName(TileOrder order) const;
 };
 
@@ -48,18 +74,25 @@ struct Block {
   int in_features() const { return mlps.front().up->in_features(); }
   int intermediate_features() const { return mlps.front().down->in_features(); }
   int out_features() const { return mlps.front().down->out_features(); }
+  int held_width() const {
+    return routed ? intermediate_features() : mlps.front().down->held_columns();
+  }
+  int held_rows() const { return routed ? out_features() : mlps.front().down->held_rows(); }
   // Empty where the formula is unknown.
   const char* FormulaName() const;
 };
 
 class Model {
  public:
-  Model(std::string name, std::string path, std::vector<Layer> layers);
+  Model(std::string name, std::string path, std::vector<Layer> layers, Shard shard = {});
 
   const std::string& name() const { return name_; }
   const std::string& path() const { return path_; }
   const std::vector<Layer>& layers() const { return layers_; }
   const std::vector<Block>& blocks() const { return blocks_; }
+  Shard shard() const { return shard_; }
+  // Of the whole model and how it was loaded, so it is the same on all its shards.
+  uint64_t fingerprint() const { return fingerprint_; }
   int64_t bytes() const;
 
   // Null if there is none.
@@ -71,12 +104,15 @@ class Model {
 
   // For the loader, before the model is shared.
   void SetBlocks(std::vector<Block> blocks);
+  void set_fingerprint(uint64_t value) { fingerprint_ = value; }
 
  private:
   std::string name_;
   std::string path_;
   std::vector<Layer> layers_;
   std::vector<Block> blocks_;
+  Shard shard_;
+  uint64_t fingerprint_ = 0;
   absl::flat_hash_map<std::string, const Layer*> layer_by_name_;
   absl::flat_hash_map<std::string, const Block*> block_by_name_;
 };

@@ -27,6 +27,7 @@ struct Context {
   Access& access;
   Budget& budget;
   const Root& model_root;
+  Shard shard;
   const std::atomic<Phase>& phase;
   ThreadPool& loader;  // One thread, so that a load's check of free memory holds.
   ThreadPool& clerk;   // Writes listings, which can be long.

@@ -2,6 +2,7 @@
 #include <mutex>
 #include <utility>
 
+#include "server/rpc/describe.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/parse.h"
 #include "server/rpc/validation.h"
@@ -19,7 +20,10 @@ class DequantizeHandler final : public Handler {
     ParseRequest(message, request);
     const std::lock_guard lock(mutex_);
     range_ = PrepareDequantize(request, rpc_.server().registry);
-    DecodeMore();
+    rpc_.CheckJoins(*range_.model);
+    if (!range_.pieces.empty()) return DecodeMore();
+    StartResponse(0, 0);
+    rpc_.Finish(absl::OkStatus(), {.model = range_.model->name()}, Encode(response_));
   }
 
   void OnWritten() override {
@@ -34,29 +38,40 @@ class DequantizeHandler final : public Handler {
   void DecodeMore() {
     if (decoding_ || rpc_.unsent_messages() > 1) return;
     if (rpc_.cancelled()) Fail(Code::kCancelled, "the caller has gone");
-    const int columns = range_.layer->in_features();
-    const int64_t row_bytes = int64_t{columns} * SizeOf(range_.type);
+    RowRange::Piece& piece = range_.pieces.front();
+    const int64_t row_bytes = int64_t{range_.layer->held_columns()} * SizeOf(range_.type);
     auto rows = static_cast<int>(std::max<int64_t>(kMessageBytes / row_bytes, 1));
     if (rows > kPanelRows) rows -= rows % kPanelRows;
-    rows = std::min(rows, range_.end - range_.first);
-
+    rows = std::min(rows, piece.count);
     charge_ = rpc_.budget().Reserve(rows * row_bytes);
-    response_.Clear();
-    response_.set_first_row(range_.first);
-    Describe(*response_.mutable_rows(), range_.type, rows, columns);
+
+    StartResponse(piece.first_row, rows);
     decoding_ = true;
     rpc_.server().engine.Dequantize(
-        *range_.layer, range_.first, rows, range_.type, *response_.mutable_rows()->mutable_data(),
+        *range_.layer, piece.first_held, rows, range_.type,
+        *response_.mutable_rows()->mutable_data(),
         [this, rpc = rpc_.shared_from_this()](const absl::Status& status) {
           rpc->Attempt([&] { Send(status); });
         });
-    range_.first += rows;
+    piece = {piece.first_row + rows, piece.first_held + rows, piece.count - rows};
+    if (piece.count == 0) range_.pieces.pop_front();
+  }
+
+  void StartResponse(int first_row, int rows) {
+    const Layer& layer = *range_.layer;
+    response_.Clear();
+    response_.set_first_row(first_row);
+    response_.set_total_rows(range_.total_rows);
+    DescribeOrigin(*range_.model, *response_.mutable_origin());
+    Describe(*response_.mutable_rows(), range_.type, rows, layer.held_columns());
+    if (range_.model->shard().count == 1) return;
+    DescribePart(layer.in_features(), layer.slice.columns, range_.type, *response_.mutable_rows());
   }
 
   void Send(const absl::Status& status) {
     const std::lock_guard lock(mutex_);
     if (status.ok()) rpc_.Write(Encode(response_), std::move(charge_));
-    if (!status.ok() || range_.first == range_.end) {
+    if (!status.ok() || range_.pieces.empty()) {
       return rpc_.Finish(status, {.model = range_.model->name()});
     }
     decoding_ = false;

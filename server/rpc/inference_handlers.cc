@@ -31,6 +31,7 @@ Target FindTarget(const Rpc& rpc, const std::string& full_name, const std::strin
          kVersion, Quoted(version), Quoted(full_name));
   }
   const ModelHandle model = rpc.server().registry.Get(full_name.substr(0, slash));
+  if (model->shard().count > 1) Fail(Code::kFailedPrecondition, "this protocol cannot join shards");
   const std::string name = full_name.substr(slash + 1);
   if (const Block* block = model->FindBlock(name); block != nullptr && !block->routed) {
     return {model->name(), name, true, block->in_features(), block->out_features()};

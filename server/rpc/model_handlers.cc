@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "qlinear/v1/admin.pb.h"
 #include "server/model/loader.h"
+#include "server/rpc/describe.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/unary_handler.h"
 
@@ -24,6 +25,7 @@ v1::ListLayersResponse ListLayers(Rpc& rpc, const v1::ListLayersRequest& request
   v1::ListLayersResponse response;
   response.set_model(model->name());
   response.set_device(backend.device());
+  DescribeOrigin(*model, *response.mutable_origin());
   for (const Layer& layer : model->layers()) {
     v1::LayerInfo& info = *response.add_layers();
     info.set_name(layer.name);
@@ -34,6 +36,9 @@ v1::ListLayersResponse ListLayers(Rpc& rpc, const v1::ListLayersRequest& request
     info.set_has_bias(layer.has_bias());
     info.set_kernel(layer.KernelName(backend.tile_order()));
     info.set_quantization_error(layer.quantization_error);
+    if (model->shard().count == 1 || layer.weights == nullptr) continue;
+    DescribeIntervals(layer.slice.rows, *info.mutable_shard_rows());
+    DescribeIntervals(layer.slice.columns, *info.mutable_shard_columns());
   }
   for (const Block& block : model->blocks()) {
     v1::BlockInfo& info = *response.add_blocks();
@@ -59,6 +64,7 @@ v1::LoadModelResponse Load(Rpc& rpc, const v1::LoadModelRequest& request) {
                       .path = server.model_root.folder() / request.path(),
                       .layers = request.layers(),
                       .quantize = request.quantize(),
+                      .shard = server.shard,
                       .root = server.model_root,
                       .cancelled = [&] { return rpc.cancelled() || server.stopping(); }};
   if (request.has_keep_dense()) options.keep_dense = request.keep_dense();

@@ -45,6 +45,14 @@ void Rpc::CheckAccess() const {
   server_.access.Check(method_->role, {value.data(), value.size()});
 }
 
+void Rpc::CheckJoins(const Model& model) const {
+  const auto [index, count] = model.shard();
+  if (count == 1 || call_.client_metadata().contains(kJoinsShardsHeader)) return;
+  Fail(Code::kFailedPrecondition,
+       "this server is shard {} of {}: give a qlinear client the addresses of all of them", index,
+       count);
+}
+
 void Rpc::Attempt(absl::FunctionRef<void()> work) {
   if (absl::Status status = Catch(work); !status.ok()) Finish(std::move(status));
 }

@@ -73,6 +73,8 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   const Context& server() const { return server_; }
   bool cancelled() const { return cancelled_; }
   Time deadline() const { return FromWire(call_.deadline()); }
+  // Throws if the model is a shard, and the caller would take its results for the whole.
+  void CheckJoins(const Model& model) const;
   Budget& budget() { return budget_; }
   size_t unsent_messages() const { return unsent_; }
 

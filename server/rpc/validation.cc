@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "proto/wire.h"
+#include "server/rpc/describe.h"
 
 namespace qlinear {
 namespace {
@@ -138,9 +139,15 @@ void PrepareCall(const v1::Call& request, const Registry& registry, int64_t max_
   const int64_t rows =
       is_gemv ? ReadGemv(request.gemv(), call) : ReadFeedForward(request.feed_forward(), call);
 
-  const Operation& operation = call.operation;
+  Operation& operation = call.operation;
+  const FloatType wanted_type = operation.output_type;
+  const bool is_part = call.model->shard().count > 1;
+  // Parts may have to be added first, so rounding and the activation are the client's to do.
+  if (is_part) operation.output_type = FloatType::kF32;
+  if (is_part && is_gemv) operation.formula = {};
+
   const int64_t max_rows =
-      std::min({int64_t{kMaxRows}, kMaxReplyBytes / operation.reply_bytes(),
+      std::min({int64_t{kMaxRows}, kMaxReplyBytes / std::max<int64_t>(operation.reply_bytes(), 1),
                 max_bytes / (operation.input_bytes() + operation.reply_bytes())});
   if (rows > max_rows) {
     result.set_max_rows(max_rows);
@@ -154,7 +161,16 @@ void PrepareCall(const v1::Call& request, const Registry& registry, int64_t max_
                                  : *result.mutable_feed_forward()->mutable_output();
     Describe(output, operation.output_type, rows, operation.out_features(i));
     call.outputs.push_back(output.mutable_data());
+    if (!is_part) continue;
+    const int width =
+        is_gemv ? operation.layers[i]->out_features() : operation.block->out_features();
+    DescribePart(
+        width,
+        is_gemv ? operation.layers[i]->slice.rows : Intervals{{0, operation.out_features(i)}},
+        wanted_type, output);
   }
+  DescribeOrigin(*call.model, is_gemv ? *result.mutable_gemv()->mutable_origin()
+                                      : *result.mutable_feed_forward()->mutable_origin());
 }
 
 RowRange PrepareDequantize(const v1::DequantizeRequest& request, const Registry& registry) {
@@ -164,10 +180,19 @@ RowRange PrepareDequantize(const v1::DequantizeRequest& request, const Registry&
   const int rows = range.layer->out_features();
   Require(request.first_row() >= 0 && request.first_row() < rows,
           "expected a first_row from 0 to {}, found {}", rows - 1, request.first_row());
-  range.first = static_cast<int>(request.first_row());
-  Require(request.row_count() >= 0 && request.row_count() <= rows - range.first,
-          "expected a row_count from 0 to {}, found {}", rows - range.first, request.row_count());
-  range.end = request.row_count() == 0 ? rows : range.first + static_cast<int>(request.row_count());
+  const auto first = static_cast<int>(request.first_row());
+  Require(request.row_count() >= 0 && request.row_count() <= rows - first,
+          "expected a row_count from 0 to {}, found {}", rows - first, request.row_count());
+  range.total_rows =
+      request.row_count() == 0 ? rows - first : static_cast<int>(request.row_count());
+
+  int held = 0;
+  for (const Interval& interval : range.layer->slice.rows) {
+    const int begin = std::max(interval.first, first);
+    const int end = std::min(interval.first + interval.count, first + range.total_rows);
+    if (begin < end) range.pieces.push_back({begin, held + begin - interval.first, end - begin});
+    held += interval.count;
+  }
   return range;
 }
 

@@ -4,7 +4,9 @@
 
 #include <cstdint>
 
+#include <deque>
 #include "base/error.h"
+
 #include "qlinear/v1/linear.pb.h"
 #include "server/engine/call.h"
 
@@ -16,11 +18,17 @@ void PrepareCall(const v1::Call& request, const Registry& registry, int64_t max_
                  v1::Result& result);
 
 struct RowRange {
+  // Consecutive both in the whole layer and in the slice that is held.
+  struct Piece {
+    int first_row;
+    int first_held;
+    int count;
+  };
   ModelHandle model;
   const Layer* layer = nullptr;
   FloatType type = FloatType::kF32;
-  int first = 0;
-  int end = 0;
+  int total_rows = 0;
+  std::deque<Piece> pieces;
 };
 
 RowRange PrepareDequantize(const v1::DequantizeRequest& request, const Registry& registry);

@@ -30,7 +30,9 @@ Call* WireCall::Admit(std::unique_ptr<WireCall> call) {
 
 void WireCall::Prepare(const Context& server) {
   ThrowIfError(server.Readiness());
-  PrepareCall(request_, server.registry, server.budget.LimitFor(kMaxReplyBytes), *this, result_);
+  // A call of the largest size must still fit beside others.
+  PrepareCall(request_, server.registry, server.budget.LimitFor(0) / 4, *this, result_);
+  rpc_->CheckJoins(*model);
   charge_ = rpc_->budget().Reserve(rows * (operation.input_bytes() + operation.reply_bytes()));
 }
 

@@ -122,7 +122,10 @@ struct Metrics::State {
   std::map<std::string, ModelSeries, std::less<>> by_model;
 };
 
-Metrics::Metrics(const Backend& backend) : state_(std::make_unique<State>()) {
+Metrics::Metrics(const Backend& backend, Shard shard) : state_(std::make_unique<State>()) {
+  Define(state_->registry, prometheus::BuildGauge(), "qlinear_shards",
+         "How many shards there must be. The label says which this is.")
+      .Add({{"shard", std::to_string(shard.index)}}, shard.count);
   Define(state_->registry, prometheus::BuildGauge(), "qlinear_build_info", "Always 1.")
       .Add({{"version", QLINEAR_VERSION},
             {"device", backend.device()},

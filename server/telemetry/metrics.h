@@ -43,7 +43,7 @@ struct Snapshot {
 // Thread-safe.
 class Metrics {
  public:
-  explicit Metrics(const Backend& backend);
+  Metrics(const Backend& backend, Shard shard);
   ~Metrics();
 
   void Record(const CallReport& call);

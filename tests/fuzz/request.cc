@@ -56,8 +56,8 @@ class Target {
     std::string weights;
     AwaitedCall call;
     std::future<absl::Status> status = call.done.get_future();
-    engine_.Dequantize(*range.layer, range.first, range.end - range.first, range.type, weights,
-                       [&](const absl::Status& outcome) { call.Finish(outcome); });
+    engine_.Dequantize(*range.layer, range.pieces.front().first_held, range.total_rows, range.type,
+                       weights, [&](const absl::Status& outcome) { call.Finish(outcome); });
     ThrowIfError(status.get());
   }
 

@@ -1,6 +1,6 @@
 #include <thread>
 
-#include "tests/integration/harness.h"
+#include "tests/integration/cluster.h"
 #include "tests/support/checkpoint_writer.h"
 #include "tests/support/random.h"
 
@@ -98,12 +98,12 @@ class RandomBlock {
 
 class FeedForwardTest : public DeviceTest {
  protected:
-  ServerProcess ServeBlocks(int count, Words flags = {}) {
+  Words WriteBlocks(int count, Words flags = {}) {
     CheckpointWriter writer;
     for (int seed = 0; seed < count; ++seed) blocks_.emplace_back(seed, writer);
     flags.insert(flags.end(), {"--device", GetParam(), "--model",
                                writer.Save(folder_.path(), GptqConfig(4, 64))});
-    return rig_.Start(flags);
+    return flags;
   }
 
   TempDir folder_;
@@ -113,22 +113,25 @@ class FeedForwardTest : public DeviceTest {
 QLINEAR_ON_EACH_DEVICE(FeedForwardTest);
 
 TEST_P(FeedForwardTest, RandomBlocksAgreeWithFloat64) {
-  const ServerProcess server = ServeBlocks(18);
-  Client client(server.options());
-  for (RandomBlock& block : blocks_) {
-    for (const int rows : {1, 4, 16, 21}) {
-      const v1::FeedForwardRequest request = block.Request(rows);
-      ASSERT_LE(RelativeError(Exact(client.FeedForward(request).value().output()),
-                              block.Expected(request)),
-                1e-4)
-          << request.block() << ", " << rows << " rows";
+  const Words flags = WriteBlocks(18);
+  for (const int shards : {1, 3}) {
+    const Cluster cluster(shards, flags);
+    Client client(cluster.options());
+    for (RandomBlock& block : blocks_) {
+      for (const int rows : {1, 4, 16, 21}) {
+        const v1::FeedForwardRequest request = block.Request(rows);
+        ASSERT_LE(RelativeError(Exact(client.FeedForward(request).value().output()),
+                                block.Expected(request)),
+                  1e-4)
+            << request.block() << ", " << rows << " rows, " << shards << " shards";
+      }
     }
   }
 }
 
 TEST_P(FeedForwardTest, ConcurrentCallersAreMergedAndKeepTheirBits) {
   constexpr int kCallers = 96;
-  const ServerProcess server = ServeBlocks(4, {"--lanes", "2"});
+  const ServerProcess server = rig_.Start(WriteBlocks(4, {"--lanes", "1"}));
   Client alone(server.options());
   std::vector<std::pair<v1::FeedForwardRequest, std::string>> calls(kCallers);
   for (int i = 0; i < kCallers; ++i) {
@@ -140,6 +143,8 @@ TEST_P(FeedForwardTest, ConcurrentCallersAreMergedAndKeepTheirBits) {
 
   rig_.Set("hold-lanes");
   Client other(server.options());
+  other.FeedForward(calls[0].first, {}, [](const auto&) {});
+  ASSERT_TRUE(Reaches(server, "qlinear_lanes_in_use", 1));
   std::vector<std::jthread> callers(kCallers);
   for (int i = 0; i < kCallers; ++i) {
     callers[i] = std::jthread([&, i] {
@@ -147,10 +152,10 @@ TEST_P(FeedForwardTest, ConcurrentCallersAreMergedAndKeepTheirBits) {
       EXPECT_TRUE(response.ok() && response->output().data() == calls[i].second) << i;
     });
   }
-  EXPECT_TRUE(Reaches(server, "qlinear_queued_calls", kCallers - 2));
+  EXPECT_TRUE(Reaches(server, "qlinear_queued_calls", kCallers));
   rig_.Clear("hold-lanes");
   callers.clear();
-  EXPECT_EQ(server.Metric("qlinear_batch_calls_sum"), 2 * kCallers);
+  EXPECT_EQ(server.Metric("qlinear_batch_calls_sum"), 2 * kCallers + 1);
   EXPECT_LT(server.Metric("qlinear_batch_calls_count"), 2 * kCallers - 10);
 }
 

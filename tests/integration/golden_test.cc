@@ -1,7 +1,7 @@
 // Checkpoints that the upstream tools packed, against those tools' own results.
 #include "client/cli/tensor_file.h"
 #include "server/checkpoint/safetensors.h"
-#include "tests/integration/harness.h"
+#include "tests/integration/cluster.h"
 
 namespace qlinear::test {
 namespace {
@@ -35,15 +35,18 @@ TEST_P(GoldenTest, EveryLayerOfEveryCheckpoint) {
   for (const std::string& name : CheckpointNames()) {
     flags.insert(flags.end(), {"--model", fmt::format("{}={}", name, ModelOf(name).string())});
   }
-  const ServerProcess server(flags);
-  Client client(server.options());
-  for (const std::string& name : CheckpointNames()) {
-    const fs::path file = Checkpoints() / name / "expected.safetensors";
-    const v1::ListLayersResponse listing = client.ListLayers(name).value();
-    EXPECT_THAT(listing.device(), testing::StartsWith(GetParam()));
-    EXPECT_EQ(4 * listing.layers_size(), OpenSafetensors(file, {}).size()) << name;
-    for (const v1::LayerInfo& layer : listing.layers())
-      CheckLayer(client, name, layer.name(), file);
+  for (const int shards : {1, 2, 3}) {
+    SCOPED_TRACE(fmt::format("{} shards", shards));
+    const Cluster cluster(shards, flags);
+    Client client(cluster.options());
+    for (const std::string& name : CheckpointNames()) {
+      const fs::path file = Checkpoints() / name / "expected.safetensors";
+      const v1::ListLayersResponse listing = client.ListLayers(name).value();
+      EXPECT_THAT(listing.device(), testing::StartsWith(GetParam()));
+      EXPECT_EQ(4 * listing.layers_size(), OpenSafetensors(file, {}).size()) << name;
+      for (const v1::LayerInfo& layer : listing.layers())
+        CheckLayer(client, name, layer.name(), file);
+    }
   }
 }
 
@@ -61,9 +64,12 @@ TEST_P(GoldenTest, Blocks) {
       for (const float weight : routing.at("expert_weights").Read<float>())
         request.add_expert_weights(weight);
     }
-    const ServerProcess server({"--device", GetParam(), "--model", ModelOf(name)});
-    const v1::Tensor y = Client(server.options()).FeedForward(request).value().output();
-    EXPECT_LE(RelativeError(Exact(y), Exact(ReadTensorFile(file, "y"))), 1e-4) << name;
+    for (const int shards : {1, 2, 3}) {
+      const Cluster cluster(shards, {"--device", GetParam(), "--model", ModelOf(name)});
+      const v1::Tensor y = Client(cluster.options()).FeedForward(request).value().output();
+      EXPECT_LE(RelativeError(Exact(y), Exact(ReadTensorFile(file, "y"))), 1e-4)
+          << name << ' ' << shards;
+    }
   }
 }
 

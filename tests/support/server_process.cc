@@ -72,10 +72,10 @@ int ServerProcess::Stop() {
 
 Identity MakeIdentity(const fs::path& folder, const std::string& name) {
   Identity identity{folder / (name + ".crt"), folder / (name + ".key")};
-  const Outcome made =
-      RunCommand({"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
-                  "-nodes", "-subj", "/CN=" + name, "-addext", "subjectAltName=IP:127.0.0.1",
-                  "-out", identity.certificate, "-keyout", identity.key});
+  const Outcome made = RunCommand(
+      {"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+       "-subj", "/CN=" + name, "-addext", "subjectAltName=IP:127.0.0.1,DNS:" + name + ".invalid",
+       "-out", identity.certificate, "-keyout", identity.key});
   Require(made.exit_code == 0, "openssl failed: {}", made.output);
   return identity;
 }

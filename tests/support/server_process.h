@@ -47,7 +47,7 @@ struct Identity {
   fs::path key;
 };
 
-// Self-signed, for 127.0.0.1, so it is its own CA.
+// Self-signed, for 127.0.0.1 and NAME.invalid, so it is its own CA.
 Identity MakeIdentity(const fs::path& folder, const std::string& name);
 
 }  // namespace qlinear::test

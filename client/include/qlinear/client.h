@@ -51,6 +51,7 @@ class Client {
   absl::StatusOr<v1::ListLayersResponse> ListLayers(const std::string& model = "",
                                                     const CallOptions& options = {});
 
+  // These two go to every replica of every shard.
   absl::StatusOr<v1::ModelInfo> LoadModel(const v1::LoadModelRequest& request,
                                           const CallOptions& options = {});
   absl::Status UnloadModel(const std::string& name, const CallOptions& options = {});

@@ -5,6 +5,7 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 namespace qlinear {
 
@@ -16,7 +17,10 @@ struct TlsOptions {
 };
 
 struct ClientOptions {
-  std::string address = "127.0.0.1:50051";  // Or "unix:PATH".
+  // "HOST:PORT" or "unix:PATH", or several with commas. Each address of each name is a replica.
+  std::string address = "127.0.0.1:50051";
+  // In place of `address`: one of those for each shard, in any order.
+  std::vector<std::string> shards;
   std::string token;
   std::optional<TlsOptions> tls;
   // For each call, retries included.
@@ -25,6 +29,9 @@ struct ClientOptions {
   bool retry = true;
   // One RPC for each call, instead of the faster Compute stream.
   bool unary = false;
+  // In place of DNS: the numeric addresses of a "HOST:PORT", or none if it cannot tell. It runs on
+  // a thread of its own, every few seconds while calls are made, and may outlast the client.
+  std::function<std::vector<std::string>(const std::string&)> resolve;
 };
 
 struct CallOptions {

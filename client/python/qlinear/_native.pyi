@@ -11,7 +11,7 @@ Done: TypeAlias = Callable[[list[Array] | Exception], None]
 class Session:
     def __init__(
         self,
-        address: str,
+        shards: Sequence[str],
         token: str,
         tls: tuple[str, str, str] | None,
         timeout: float,

@@ -68,13 +68,15 @@ class Future(concurrent.futures.Future[T]):
 class Client:
     """A thread-safe connection. It retries while the server is away, until a call's timeout.
 
+    A list of addresses names a model's shards. Each may name replicas, by DNS or with commas.
+
     An input is a NumPy array or a PyTorch tensor of [..., K]. Its result is of the same kind, on
     the same device. A call releases the GIL while it waits.
     """
 
     def __init__(
         self,
-        address: str = "127.0.0.1:50051",
+        address: str | Sequence[str] = "127.0.0.1:50051",
         *,
         token: str = "",
         tls: Tls | None = None,
@@ -82,7 +84,7 @@ class Client:
         retry: bool = True,
     ) -> None:
         self._session = _native.Session(
-            address, token.strip(), astuple(tls) if tls else None, timeout, retry
+            _listed(address), token.strip(), astuple(tls) if tls else None, timeout, retry
         )
         # Also at exit, while callbacks can still run.
         self._close = weakref.finalize(self, self._session.close)
@@ -210,8 +212,8 @@ class Client:
         return future, done
 
 
-def _listed(layers: str | Sequence[str]) -> Sequence[str]:
-    return (layers,) if isinstance(layers, str) else layers
+def _listed(names: str | Sequence[str]) -> Sequence[str]:
+    return (names,) if isinstance(names, str) else names
 
 
 def _common(

@@ -1,0 +1,32 @@
+// Gemv and FeedForward: cut into rows where they are too large, and sent to every shard.
+#pragma once
+
+#include <deque>
+
+#include "client/cpp/dispatcher.h"
+#include "client/cpp/split.h"
+
+namespace qlinear {
+
+// Thread-safe. Nothing happens unless someone waits on its pump, or holds it.
+class Compute {
+ public:
+  Compute(const ClientOptions& options, std::deque<Replicas>& shards)
+      : options_(options), shards_(shards) {}
+
+  Pump& pump() { return dispatcher_.pump(); }
+  void Start(v1::Call& call, const Limit& limit, ResultHandler done);
+
+ private:
+  struct Gathering;
+
+  void Continue(const std::shared_ptr<SplitCall>& split, const Limit& limit, ResultHandler done);
+  void Scatter(const std::shared_ptr<Gathering>& gathering);
+  void Gather(const std::shared_ptr<Gathering>& gathering);
+
+  const ClientOptions& options_;
+  std::deque<Replicas>& shards_;
+  Dispatcher dispatcher_{options_};
+};
+
+}  // namespace qlinear

@@ -1,0 +1,114 @@
+#include "client/cpp/replicas.h"
+
+#include <absl/strings/str_split.h>
+
+#include <thread>
+
+#include "base/address.h"
+#include "base/error.h"
+
+namespace qlinear {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kLookupInterval = 3s;
+
+std::vector<std::string> AskDns(const std::string& name) {
+  std::vector<std::string> addresses;
+  Catch([&] {
+    for (const Address& address : Address::ResolveAll(name))
+      addresses.push_back(address.ToString());
+  }).IgnoreError();
+  return addresses;
+}
+
+// Asking for its state also makes an idle channel connect.
+int HealthOf(Link& link, Time now) {
+  const grpc_connectivity_state state = link.channel->GetState(/*try_to_connect=*/true);
+  if (now < link.avoid_until.load() || state == GRPC_CHANNEL_TRANSIENT_FAILURE) return 0;
+  return state == GRPC_CHANNEL_READY ? 2 : 1;
+}
+
+}  // namespace
+
+Replicas::Replicas(const ClientOptions& options, const std::string& names) : options_(options) {
+  const std::vector<std::string> list = absl::StrSplit(names, ',');
+  look_up_ = [list, resolve = options.resolve ? options.resolve : AskDns] {
+    std::vector<Endpoint> found;
+    for (const std::string& name : list) {
+      for (const std::string& address : resolve(name)) found.emplace_back(name, address);
+    }
+    return found;
+  };
+  std::vector<Endpoint> first = look_up_();
+  const auto is_literal = [](const Endpoint& endpoint) {
+    return endpoint.first == endpoint.second;
+  };
+  const bool fixed = first.size() == list.size() && std::ranges::all_of(first, is_literal);
+  next_lookup_ = fixed ? Time::max() : Clock::now() + kLookupInterval;
+  // gRPC then tries the name too, and says what is wrong with it.
+  if (first.empty()) first.emplace_back(list.front(), list.front());
+  Adopt(first);
+}
+
+std::shared_ptr<Link> Replicas::Pick(Traffic traffic) {
+  const Time now = Clock::now();
+  const std::lock_guard lock(mutex_);
+  Refresh(now);
+  if (links_.size() == 1) return links_.begin()->second[static_cast<int>(traffic)];
+  std::shared_ptr<Link> best;
+  std::pair<int, uint64_t> best_score{-1, 0};
+  for (const auto& [endpoint, pair] : links_) {
+    const std::shared_ptr<Link>& link = pair[static_cast<int>(traffic)];
+    const std::pair<int, uint64_t> score{HealthOf(*link, now), random_()};
+    if (score > best_score) std::tie(best, best_score) = std::pair(link, score);
+  }
+  return best;
+}
+
+std::vector<std::shared_ptr<Link>> Replicas::All(Traffic traffic) {
+  const std::vector<Endpoint> found = look_up_();
+  const std::lock_guard lock(mutex_);
+  Adopt(found);
+  std::vector<std::shared_ptr<Link>> all;
+  all.reserve(links_.size());
+  for (const auto& [endpoint, pair] : links_) all.push_back(pair[static_cast<int>(traffic)]);
+  return all;
+}
+
+bool Replicas::Blame(Link& link, Traffic traffic) {
+  const Time now = Clock::now();
+  link.avoid_until = now + 250ms;
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(links_, [&](const auto& entry) {
+    return entry.second[static_cast<int>(traffic)]->avoid_until.load() <= now;
+  });
+}
+
+void Replicas::Refresh(Time now) {
+  if (lookup_.valid()) {
+    if (lookup_.wait_for(0s) == std::future_status::ready) Adopt(lookup_.get());
+  } else if (now >= next_lookup_) {
+    next_lookup_ = now + kLookupInterval;
+    std::packaged_task<std::vector<Endpoint>()> task(look_up_);
+    lookup_ = task.get_future();
+    std::thread(std::move(task)).detach();  // A lookup cannot be cancelled, and may take long.
+  }
+}
+
+// While DNS has no answer, the old replicas stay.
+void Replicas::Adopt(const std::vector<Endpoint>& found) {
+  if (found.empty()) return;
+  std::erase_if(links_, [&](const auto& entry) {
+    return std::ranges::find(found, entry.first) == found.end();
+  });
+  for (const Endpoint& endpoint : found) {
+    for (std::shared_ptr<Link>& link : links_[endpoint]) {
+      if (link == nullptr)
+        link = std::make_shared<Link>(Connect(options_, endpoint.first, endpoint.second));
+    }
+  }
+}
+
+}  // namespace qlinear

@@ -1,0 +1,3 @@
+device: cpu
+resources:
+  limits: {nvidia.com/gpu: 0}

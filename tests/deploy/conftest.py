@@ -1,0 +1,44 @@
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+BIN = ROOT / "build/bin"
+CHART = ROOT / "deploy/helm/qlinear"
+SAMPLE = ROOT / "tests/data/checkpoints/gptq_4bit_gated_mlp/model"
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    if done.returncode != 0:
+        raise RuntimeError(done.stdout + done.stderr)
+    return done.stdout
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+@contextmanager
+def running(*command):
+    with subprocess.Popen(command) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def eventually(attempt):
+    """Repeats until the result is true, and nothing is refused."""
+    for _ in range(600):
+        try:
+            if result := attempt():
+                return result
+        except (OSError, RuntimeError):
+            pass
+        time.sleep(0.2)
+    assert (result := attempt())
+    return result
