@@ -4,6 +4,7 @@
 
 #include <absl/status/status.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <new>
 #include <stdexcept>

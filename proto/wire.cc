@@ -1,6 +1,7 @@
 #include "proto/wire.h"
 
 #include <absl/synchronization/mutex.h>
+#include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
 #include <string>
@@ -65,7 +66,7 @@ void SetStatus(v1::Result& result, const absl::Status& status) {
 
 grpc::Slice Encode(const google::protobuf::MessageLite& message) {
   grpc_slice slice = grpc_slice_malloc(message.ByteSizeLong());
-  message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(slice));
+  std::ignore = message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(slice));
   return {slice, grpc::Slice::STEAL_REF};
 }
 
@@ -86,6 +87,12 @@ std::pair<grpc::ByteBuffer, int> Outbox::Take(bool join) {
   } while (join && !empty() && bytes + messages_.front().size() <= kMaxJoinedBytes &&
            joined.size() < kMaxCallsPerMessage);
   return {grpc::ByteBuffer(joined.data(), joined.size()), joined.size()};
+}
+
+void AvoidEventEngine() {
+#if GRPC_CPP_VERSION_MINOR >= 60
+  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
+#endif
 }
 
 void TurnOffDeadlockDetection() {

@@ -104,5 +104,8 @@ inline gpr_timespec Immediately() { return gpr_time_0(GPR_CLOCK_MONOTONIC); }
 
 // Debian builds Abseil with deadlock detection, which slows every lock in gRPC.
 void TurnOffDeadlockDetection();
+// For `main`, before it starts a thread. A recent gRPC would hand each message to a thread of its
+// EventEngine, which makes a round trip several times slower.
+void AvoidEventEngine();
 
 }  // namespace qlinear

@@ -1,7 +1,5 @@
 #include "server/server.h"
 
-#include <google/protobuf/stubs/logging.h>
-#include <grpc/support/log.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/machine.h"
+#include "server/rpc/library_logs.h"
 #include "server/rpc/rpc_server.h"
 #include "server/telemetry/http_server.h"
 
@@ -162,9 +161,8 @@ void PrepareProcess() {
   const sigset_t signals = StopSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
-  gpr_set_log_function(
-      [](gpr_log_func_args* line) { Log(Level::kWarning, "grpc", {{"message", line->message}}); });
-  google::protobuf::SetLogHandler(nullptr);  // It logs each malformed request.
+  RouteLibraryLogs();
+  AvoidEventEngine();
   TurnOffDeadlockDetection();
 }
 

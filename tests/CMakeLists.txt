@@ -9,7 +9,7 @@ add_library(qlinear_test_support
   bench/ping_pong.cc support/checkpoint_writer.cc support/files.cc support/gguf_writer.cc
   support/packers.cc support/process.cc support/random.cc support/reference.cc
   support/server_process.cc)
-target_link_libraries(qlinear_test_support PUBLIC qlinear_format PRIVATE PkgConfig::httplib)
+target_link_libraries(qlinear_test_support PUBLIC qlinear_format PRIVATE httplib::httplib)
 target_include_directories(qlinear_test_support PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
 # The time goes into the libraries, so optimizing the rest would only slow the build.

@@ -4,6 +4,7 @@
 
 #include "base/token_file.h"
 #include "client/cli/commands.h"
+#include "proto/wire.h"
 
 namespace qlinear {
 namespace {
@@ -177,5 +178,6 @@ class CommandLine {
 }  // namespace qlinear
 
 int main(int argc, char** argv) {
+  qlinear::AvoidEventEngine();
   return qlinear::ExitCodeOf("qlinear", [&] { return qlinear::CommandLine().Run(argc, argv); });
 }

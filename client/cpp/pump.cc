@@ -55,7 +55,7 @@ void Pump::Release() {
 
 void Pump::LeadWhileHeld(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (held_.wait(lock, stop, [&] { return holds_ > 0; })) Wait(released_, Time::max(), lock);
+  while (held_.wait(lock, stop, [&] { return holds_ > 0; })) Wait(released_, kNever, lock);
 }
 
 }  // namespace qlinear

@@ -28,8 +28,11 @@ class Pump {
   // `step` does a little of the work, and returns within about a millisecond.
   explicit Pump(std::function<void()> step) : step_(std::move(step)) {}
 
+  // Time::max() would overflow where waits go by the system's clock.
+  static constexpr Time kNever = Time() + std::chrono::years(100);
+
   // A step may call both. Wait is false if the time came first.
-  bool Wait(Event& event, Time until = Time::max());
+  bool Wait(Event& event, Time until = kNever);
   void Set(Event& event);
 
   // Someone leads while there have been more holds than releases.

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "client/cli/load_generator.h"
+#include "proto/wire.h"
 #include "tests/bench/ping_pong.h"
 #include "tests/support/checkpoint_writer.h"
 #include "tests/support/random.h"
@@ -72,7 +73,11 @@ class RoundTripBench {
     for (const int in_flight : {96, 960, 9600}) {
       Measure(fmt::format("{} in flight", in_flight),
               {client_, decode, in_flight, options_.connections});
+      if (Wanted("in flight"))
+        fmt::print("  the server then had {:.0f} MiB\n",
+                   server_->Metric("qlinear_resident_memory_bytes") / kMiB);
     }
+    MeasureLoad();
     MeasureBesideLongWork(decode);
     ReportIdleCost();
     MeasureAccess(decode);
@@ -114,6 +119,25 @@ class RoundTripBench {
                result.Percentile(50) / ping_pong_, result.Percentile(99), result.calls_per_second(),
                result.failures);
     std::ignore = std::fflush(stdout);
+  }
+
+  void MeasureLoad() const {
+    if (!Wanted("load")) return;
+    const auto used = [&] {
+      std::this_thread::sleep_for(1200ms);  // The server looks once a second.
+      return server_->Metric("qlinear_device_memory_used_bytes");
+    };
+    const auto stored =
+        static_cast<double>(test::fs::file_size(folder_ / "bench/model.safetensors"));
+    v1::LoadModelRequest load;
+    load.set_name("other");
+    load.set_path("bench");
+    const double before = used();
+    const Time start = Clock::now();
+    ThrowIfError(Client(client_).LoadModel(load).status());
+    const double rate = stored / 1e9 / InSeconds(Clock::now() - start);
+    fmt::print("load: {:.2f} GB/s, into {:.3f} times the file's bytes\n", rate,
+               (used() - before) / stored);
   }
 
   void MeasureBesideLongWork(const std::vector<v1::Call>& decode) {
@@ -194,6 +218,7 @@ int Main(int argc, char** argv) {
 }  // namespace qlinear::bench
 
 int main(int argc, char** argv) {
+  qlinear::AvoidEventEngine();
   return qlinear::ExitCodeOf("qlinear-round-trip-bench",
                              [&] { return qlinear::bench::Main(argc, argv); });
 }

@@ -40,5 +40,6 @@ def eventually(attempt):
         except (OSError, RuntimeError):
             pass
         time.sleep(0.2)
-    assert (result := attempt())
+    result = attempt()
+    assert result
     return result

@@ -6,6 +6,7 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "server/engine/engine.h"
 #include "server/model/loader.h"
+#include "server/rpc/library_logs.h"
 #include "server/rpc/parse.h"
 #include "server/rpc/validation.h"
 #include "tests/fuzz/fuzzing.h"
@@ -97,7 +98,7 @@ std::vector<std::string> Seeds() {
 }  // namespace qlinear::test
 
 extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
-  google::protobuf::SetLogHandler(nullptr);
+  qlinear::RouteLibraryLogs();
   qlinear::test::PlantSeeds((*argv)[*argc - 1], qlinear::test::Seeds());
   return 0;
 }
