@@ -7,13 +7,16 @@ readonly build=$1 tools=$1/venv
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
-tidy() { xargs -r -P "$(nproc)" -I FILE clang-tidy-19 --quiet FILE "$@" 2> >(grep -v ' generated' >&2); }
+tidy() {
+  xargs -r -P "$(nproc)" -I FILE clang-tidy-19 --quiet --extra-arg=-Wno-unknown-warning-option \
+    --extra-arg=-Wno-ignored-optimization-argument FILE "$@" 2> >(grep -v ' generated' >&2)
+}
 
-# clang does not know nvcc's flags, and expects a header that CUDA 13 has dropped.
+# clang does not know nvcc's flags or __ldca, and expects a header that CUDA 13 has dropped.
 tidy_kernels() {
   local cuda
   cuda=$(dirname "$(readlink -f "$(command -v nvcc)")")/..
-  touch "$tools/texture_fetch_functions.h"
+  echo 'template <typename T> __device__ T __ldca(const T*);' >"$tools/texture_fetch_functions.h"
   files '*.cu' | tidy -- -xcuda --cuda-host-only -nocudalib --cuda-path="$cuda" -std=c++20 -I. \
     -isystem "$cuda/include/cccl" -isystem "$tools" -Wno-unknown-cuda-version -DQLINEAR_ELEMENT=kU4
 }

@@ -34,12 +34,6 @@ std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options, const std::
   return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
-void LetConnectingEnd(grpc::Channel& channel) {
-  if (channel.GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_CONNECTING) return;
-  channel.WaitForStateChange(GRPC_CHANNEL_CONNECTING,
-                             ToWire(Clock::now() + std::chrono::milliseconds(250)));
-}
-
 void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline) {
   if (!options.token.empty()) context.AddMetadata("authorization", "Bearer " + options.token);
   if (options.shards.size() > 1) context.AddMetadata(kJoinsShardsHeader, "1");

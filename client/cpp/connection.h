@@ -23,9 +23,6 @@ struct Limit {
 std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options, const std::string& name,
                                        const std::string& address);
 
-// Before a channel is dropped. gRPC 1.51 never closes the socket of one that is still connecting.
-void LetConnectingEnd(grpc::Channel& channel);
-
 // Adds the token and the deadline.
 void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline);
 

@@ -32,14 +32,14 @@ void ForEachInterval(const v1::Tensor& tensor, int64_t whole_rows, int64_t width
   const int64_t size = SizeOf(TypeOf(tensor.dtype()));
   Expect(tensor.shape_size() == 2 && pairs.size() % 2 == 0 && tensor.part().width() == width);
   Expect(tensor.shape(0) == 0 || (first_row >= 0 && tensor.shape(0) <= whole_rows - first_row));
-  std::string_view data = tensor.data();
+  std::span data(tensor.data());
   for (int64_t row = first_row; row < first_row + tensor.shape(0); ++row) {
     for (int i = 0; i < pairs.size(); i += 2) {
       const int64_t count = pairs[i + 1];
       Expect(pairs[i] >= 0 && count >= 0 && pairs[i] + count <= width &&
              count * size <= std::ssize(data));
       visit(row * width + pairs[i], data.data(), count);
-      data.remove_prefix(count * size);
+      data = data.subspan(count * size);
     }
   }
 }

@@ -52,6 +52,17 @@ Replicas::Replicas(const ClientOptions& options, const std::string& names) : opt
   Adopt(first);
 }
 
+// gRPC 1.51 never closes the socket of a channel that is dropped while it connects.
+Replicas::~Replicas() {
+  const Time deadline = Clock::now() + 250ms;
+  for (const auto& [endpoint, pair] : links_) {
+    for (const std::shared_ptr<Link>& link : pair) {
+      if (link->channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_CONNECTING) continue;
+      link->channel->WaitForStateChange(GRPC_CHANNEL_CONNECTING, ToWire(deadline));
+    }
+  }
+}
+
 std::shared_ptr<Link> Replicas::Pick(Traffic traffic) {
   const Time now = Clock::now();
   const std::lock_guard lock(mutex_);

@@ -18,7 +18,6 @@ namespace qlinear {
 struct Link {
   explicit Link(std::shared_ptr<grpc::Channel> connection)
       : channel(std::move(connection)), stub(channel) {}
-  ~Link() { LetConnectingEnd(*channel); }
 
   std::shared_ptr<grpc::Channel> channel;
   grpc::GenericStub stub;
@@ -34,6 +33,7 @@ enum class Traffic : uint8_t { kDecode, kBulk };
 class Replicas {
  public:
   Replicas(const ClientOptions& options, const std::string& names);
+  ~Replicas();
 
   // At random, among the healthiest.
   std::shared_ptr<Link> Pick(Traffic traffic);

@@ -52,33 +52,16 @@ class WarpSum {
     }
   }
 
-  // Adds the tile that was fetched last.
+  // Adds the tile that was fetched last. The usual kinds of record get copies of the code in which
+  // their layout is constant: working it out costs a narrow span more than its weights do.
   __device__ void Add(unsigned tile) {
-    RowPairParameters<kElement> parameters[kPanels][kSpans];
-#pragma unroll
-    for (int p = 0; p < kPanels; ++p) {
-#pragma unroll
-      for (int s = 0; s < kSpans; ++s)
-        parameters[p][s].Load(format_, Record(p, tile, s), lane() / 4);
-    }
-    Input input;
-#pragma unroll
-    for (int t = 0; t < kBatchTiles; ++t) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) input[t][i] = input_[t][uint64_t{tile} * kInputVectors + 4 * i];
-    }
-#pragma unroll
-    for (int p = 0; p < kPanels; ++p) {
-#pragma unroll
-      for (int s = 0; s < kSpans; ++s) {
-        // Codes minus zero points are exact operands. The scales meet their sum in F32.
-        const auto weights = [&](int pair) {
-          return fragments_[p].template Decode<Pair>(pair, parameters[p][s].zero(pair % 2));
-        };
-        AddSpan(weights, input, s, parameters[p][s].scales(format_), sums_[p]);
+    if constexpr (kSpans > 1 && (kElement == Element::kU4 || kElement == Element::kU8)) {
+      if (format_.scale_type == FloatType::kF16 && !format_.has_offsets) {
+        return format_.zero_bits == 0 ? Add(tile, WithF16Scales<0>())
+                                      : Add(tile, WithF16Scales<ZeroBits(InfoOf(kElement).bits)>());
       }
     }
-    if (InfoOf(kElement).is_integer() && format_.has_offsets) AddOffsets(tile, input);
+    Add(tile, format_);
   }
 
   // Moves the sums out, as [operand row][matrix row].
@@ -112,9 +95,48 @@ class WarpSum {
 
   static __device__ unsigned lane() { return threadIdx.x; }
 
-  __device__ const uint8_t* Record(int panel, unsigned tile, unsigned span) const {
-    return records_[panel] + uint64_t{tile} * (1U * format_.record_bytes_per_tile) +
-           span * format_.record_bytes;
+  __device__ const uint8_t* Record(const TileFormat& format, int panel, unsigned tile,
+                                   unsigned span) const {
+    return records_[panel] + uint64_t{tile} * (1U * format.record_bytes_per_tile) +
+           span * format.record_bytes;
+  }
+
+  template <int kZeroBits>
+  __device__ TileFormat WithF16Scales() const {
+    constexpr int kScaleBytes = kPanelRows * SizeOf(FloatType::kF16);
+    return {.zero_bits = kZeroBits,
+            .zero = format_.zero,
+            .zeros_at = kScaleBytes,
+            .record_bytes = kScaleBytes + kPanelRows * kZeroBits / 8,
+            .record_bytes_per_tile = format_.record_bytes_per_tile};
+  }
+
+  __device__ __forceinline__ void Add(unsigned tile, const TileFormat& format) {
+    RowPairParameters<kElement> parameters[kPanels][kSpans];
+#pragma unroll
+    for (int p = 0; p < kPanels; ++p) {
+#pragma unroll
+      for (int s = 0; s < kSpans; ++s)
+        parameters[p][s].Load(format, Record(format, p, tile, s), lane() / 4);
+    }
+    Input input;
+#pragma unroll
+    for (int t = 0; t < kBatchTiles; ++t) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) input[t][i] = input_[t][uint64_t{tile} * kInputVectors + 4 * i];
+    }
+#pragma unroll
+    for (int p = 0; p < kPanels; ++p) {
+#pragma unroll
+      for (int s = 0; s < kSpans; ++s) {
+        // Codes minus zero points are exact operands. The scales meet their sum in F32.
+        const auto weights = [&](int pair) {
+          return fragments_[p].template Decode<Pair>(pair, parameters[p][s].zero(pair % 2));
+        };
+        AddSpan(weights, input, s, parameters[p][s].scales(format), sums_[p]);
+      }
+    }
+    if (InfoOf(kElement).is_integer() && format.has_offsets) AddOffsets(tile, input);
   }
 
   // sums += factors · (weights · input), over one span.
@@ -148,7 +170,7 @@ class WarpSum {
 #pragma unroll
       for (int s = 0; s < kSpans; ++s) {
         RawPair<kElement> offsets;
-        offsets.Load(format_, Record(p, tile, s) + format_.offsets_at, lane() / 4);
+        offsets.Load(format_, Record(format_, p, tile, s) + format_.offsets_at, lane() / 4);
         const auto ones = [](int /*pair*/) { return PowerOfTwo<Pair>(0); };
         AddSpan(ones, input, s, offsets.values(format_), sums_[p]);
       }

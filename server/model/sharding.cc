@@ -25,7 +25,8 @@ Intervals ShareOfColumns(int columns, const Grain& grain, Shard shard) {
   }
   std::vector<int> sorted(columns);
   std::iota(sorted.begin(), sorted.end(), 0);
-  std::ranges::stable_sort(sorted, {}, [&](int column) { return grain.group_of_column[column]; });
+  std::ranges::sort(sorted, {},
+                    [&](int column) { return std::pair(grain.group_of_column[column], column); });
   const auto [first, count] = ShareOf(CeilDiv<int64_t>(columns, grain.group_columns), 1, shard);
   for (const int column : sorted) {
     const int group = grain.group_of_column[column];

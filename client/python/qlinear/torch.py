@@ -1,6 +1,7 @@
 """PyTorch modules whose weights are on a server. They are for inference, and have no gradients."""
 
 import inspect
+import logging
 import os
 from typing import Any
 
@@ -73,7 +74,7 @@ def from_pretrained(
     offloaded: Any = type(family.__name__, (family,), members)
     # It would warn of every tensor that it leaves to the server.
     verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity(transformers.logging.ERROR)
+    transformers.logging.set_verbosity(logging.ERROR)
     try:
         built, report = offloaded.from_pretrained(
             path, config=config, output_loading_info=True, **options
