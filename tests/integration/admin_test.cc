@@ -58,9 +58,7 @@ TEST_P(SwapTest, AcceptedCallsOutliveAnUnload) {
   const ServerProcess server = rig.Start(WithSample({"--device", GetParam(), "--lanes", "1"}));
   Client client(server.options());
   const std::string expected = ResultOf(client);
-  rig.Set("hold-lanes");
-  std::array calls{StartGemv(client, SampleGemv(4)), StartGemv(client, SampleGemv(4))};
-  ASSERT_TRUE(Reaches(server, "qlinear_queued_calls", 1));
+  auto calls = HoldOneCallAndQueueAnother(rig, server, client, SampleGemv(4));
   ASSERT_THAT(client.UnloadModel("sample"), IsOk());
   EXPECT_THAT(client.Gemv(SampleGemv()), FailsWith(Code::kNotFound, ""));
   rig.Clear("hold-lanes");

@@ -67,6 +67,16 @@ std::future<absl::StatusOr<v1::GemvResponse>> StartGemv(Client& client,
   return future;
 }
 
+std::array<std::future<absl::StatusOr<v1::GemvResponse>>, 2> HoldOneCallAndQueueAnother(
+    const Rig& rig, const ServerProcess& server, Client& client, const v1::GemvRequest& request) {
+  rig.Set("hold-lanes");
+  auto held = StartGemv(client, request);
+  EXPECT_TRUE(Reaches(server, "qlinear_lanes_in_use", 1));
+  auto queued = StartGemv(client, request);
+  EXPECT_TRUE(Reaches(server, "qlinear_queued_calls", 1));
+  return {std::move(held), std::move(queued)};
+}
+
 std::shared_ptr<grpc::Channel> PlainChannel(const ServerProcess& server) {
   grpc::ChannelArguments own_connection;
   own_connection.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);

@@ -68,6 +68,10 @@ class Rig {
   TempDir folder_;
 };
 
+// On a rigged server with one lane. Sent together, the two calls might share it.
+std::array<std::future<absl::StatusOr<v1::GemvResponse>>, 2> HoldOneCallAndQueueAnother(
+    const Rig& rig, const ServerProcess& server, Client& client, const v1::GemvRequest& request);
+
 inline bool Reaches(const ServerProcess& server, std::string_view metric, double value,
                     std::string_view labels = "") {
   return Eventually([&] { return server.Metric(metric, labels) == value; });

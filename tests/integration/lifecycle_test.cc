@@ -66,9 +66,7 @@ TEST(StopTest, AcceptedCallsFinishAndStreamsEnd) {
   const auto stub = PlainStub(server);
   const auto idle = stub->Compute(&context);
   Client client(server.options());
-  rig.Set("hold-lanes");
-  std::array calls{StartGemv(client, SampleGemv()), StartGemv(client, SampleGemv())};
-  ASSERT_TRUE(Reaches(server, "qlinear_queued_calls", 1));
+  auto calls = HoldOneCallAndQueueAnother(rig, server, client, SampleGemv());
 
   server.Signal(SIGTERM);
   EXPECT_THAT(FromWire(idle->Finish()), FailsWith(Code::kUnavailable, "shutting down"));
