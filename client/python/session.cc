@@ -46,7 +46,15 @@ Session::Session(ClientOptions options) {
 
 void Session::Close() {
   auto last = std::make_unique<std::shared_ptr<Client>>(std::move(client_));
-  if (forked_after_use) std::ignore = last.release();  // It would wait for threads that are gone.
+  if (forked_after_use) {
+    std::ignore = last.release();  // It would wait for threads that are gone.
+    return;
+  }
+  // The others cannot return before a callback has.
+  while (!in_callback && visitors_.size() > visitors_.count(std::this_thread::get_id())) {
+    const nb::gil_scoped_release unlocked;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   const nb::gil_scoped_release unlocked;
   last.reset();
 }

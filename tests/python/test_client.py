@@ -162,8 +162,17 @@ print(os.wait()[1], client.gemv({UP!r}, x).shape)
 
 
 def test_python_exits_with_calls_open(nowhere):
-    code = "import sys, numpy, qlinear\n"
-    code += "qlinear.Client(sys.argv[1]).submit_gemv('a', numpy.ones(1, 'float32'))"
+    code = """
+import contextlib, sys, threading, time, numpy, qlinear
+client, x = qlinear.Client(sys.argv[1]), numpy.ones(1, "float32")
+def wait():
+    with contextlib.suppress(qlinear.Error):
+        client.gemv("a", x)
+client.submit_gemv("a", x)
+for _ in range(3):
+    threading.Thread(target=wait, daemon=True).start()
+time.sleep(0.2)
+"""
     assert run_python(code, nowhere).stderr == ""
 
 
