@@ -41,8 +41,8 @@ std::map<double, int64_t> Histogram(const LoadResult& result) {
 }
 
 void PrintText(const LoadResult& result) {
-  fmt::print("{} calls in {:g} s: {:.0f} calls/s, {} failed\n", result.microseconds.size(),
-             result.seconds, result.calls_per_second(), result.failures);
+  fmt::print("{} calls in {:g} s: {:.0f} calls/s, {} failed\n", result.in_time, result.seconds,
+             result.calls_per_second(), result.failures);
   fmt::print("latency in µs: p50 {:.1f}, p90 {:.1f}, p99 {:.1f}, p99.9 {:.1f}, max {:.1f}\n",
              result.Percentile(50), result.Percentile(90), result.Percentile(99),
              result.Percentile(99.9), result.Percentile(100));
@@ -53,7 +53,7 @@ void PrintText(const LoadResult& result) {
 }
 
 void PrintJson(const LoadResult& result) {
-  nlohmann::ordered_json report{{"calls", result.microseconds.size()},
+  nlohmann::ordered_json report{{"calls", result.in_time},
                                 {"failures", result.failures},
                                 {"seconds", result.seconds},
                                 {"calls_per_second", result.calls_per_second()}};

@@ -52,11 +52,12 @@ class Driver {
                     : client_.FeedForward(call.feed_forward(), {}, done);
   }
 
-  // Counts the calls that end within the measured time. A call that spans all of it counts too.
+  // Counts the calls that end within the measured time. One that spans all of it is timed too.
   void Record(Time began, const absl::Status& status) {
     const Time now = Clock::now();
     if (now < start_ || (now > start_ + plan_.duration && began >= start_)) return;
     if (status.ok()) {
+      if (now <= start_ + plan_.duration) ++result_.in_time;
       result_.microseconds.push_back(std::chrono::duration<float, std::micro>(now - began).count());
     } else {
       ++result_.failures;
@@ -98,6 +99,7 @@ LoadResult RunLoad(const LoadPlan& plan) {
       const std::lock_guard lock(mutex);
       total.microseconds.insert(total.microseconds.end(), part.microseconds.begin(),
                                 part.microseconds.end());
+      total.in_time += part.in_time;
       total.failures += part.failures;
       total.first_failure.Update(part.first_failure);
     });

@@ -23,12 +23,13 @@ struct LoadPlan {
 
 struct LoadResult {
   std::vector<float> microseconds;  // Of the calls that succeeded, sorted.
+  int64_t in_time = 0;              // Those of them that ended within the measured time.
   int64_t failures = 0;
   absl::Status first_failure;
   double seconds = 0;
 
   double Percentile(double percent) const;
-  double calls_per_second() const { return static_cast<double>(microseconds.size()) / seconds; }
+  double calls_per_second() const { return static_cast<double>(in_time) / seconds; }
 };
 
 LoadResult RunLoad(const LoadPlan& plan);

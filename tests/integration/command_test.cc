@@ -1,6 +1,8 @@
 // The `qlinear` command, and `qlinear-server --check`.
 #include <nlohmann/json.hpp>
+#include <thread>
 
+#include "client/cli/load_generator.h"
 #include "client/cli/tensor_file.h"
 #include "tests/integration/harness.h"
 
@@ -64,6 +66,23 @@ TEST_F(CommandTest, LoadListAndUnload) {
   EXPECT_THAT(Run({"models"}), AllOf(HasSubstr("sample"), HasSubstr("second")));
   Run({"unload", "second"});
   EXPECT_THAT(Run({"unload", "second"}, 1), HasSubstr("NOT_FOUND"));
+}
+
+TEST(LoadGeneratorTest, CallsThatEndTooLateAddNothingToTheRate) {
+  const Rig rig;
+  const ServerProcess server = rig.Start(WithSample());
+  rig.Set("hold-lanes");
+  const LoadPlan plan{.client = server.options(),
+                      .calls = {Batched(SampleGemv()).calls(0)},
+                      .warm_up = 1s,
+                      .duration = 1ms};
+  auto running = std::async(std::launch::async, RunLoad, plan);
+  EXPECT_TRUE(Reaches(server, "qlinear_lanes_in_use", 1));
+  std::this_thread::sleep_for(plan.warm_up + plan.duration);
+  rig.Clear("hold-lanes");
+  const LoadResult result = running.get();
+  EXPECT_EQ(result.microseconds.size(), 1);
+  EXPECT_EQ(result.calls_per_second(), 0);
 }
 
 TEST(CheckTest, DescribesACheckpointWithoutServingIt) {
