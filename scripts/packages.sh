@@ -12,7 +12,7 @@ readonly clang_packages=(clang-19 libclang-rt-19-dev)
 readonly lint_packages=(clang-19 clang-format-19 clang-tidy-19 git shellcheck)
 
 # From conda-forge.
-readonly deploy_packages=(docker-compose=5 etcd=3.4 kubernetes-helm=4.2 kubernetes-server=1.34 )
+readonly deploy_packages=(docker-compose=5 etcd=3.4 kubernetes-helm=4.2 kubernetes-server=1.34)
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then

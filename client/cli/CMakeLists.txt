@@ -1,5 +1,3 @@
-find_package(CLI11 CONFIG REQUIRED)
-
 # The benchmarks and the tests use these too.
 add_library(qlinear_client_tools load_generator.cc tensor_file.cc)
 target_link_libraries(qlinear_client_tools PUBLIC qlinear_client qlinear_safetensors)

@@ -80,13 +80,15 @@ v1::Tensor JoinTensors(std::span<const v1::Tensor* const> parts, Activation acti
 }  // namespace
 
 void CheckOrigins(std::span<const v1::Origin> origins) {
-  std::vector<std::string> found;
   std::vector<bool> present(origins.size());
   for (const v1::Origin& origin : origins) {
-    found.push_back(fmt::format("{}/{}", origin.shard(), origin.shards()));
     if (origin.shards() == std::ssize(origins)) present.at(origin.shard()) = true;
   }
   if (std::ranges::count(present, false) > 0) {
+    std::vector<std::string> found(origins.size());
+    std::ranges::transform(origins, found.begin(), [](const v1::Origin& origin) {
+      return fmt::format("{}/{}", origin.shard(), origin.shards());
+    });
     Fail(Code::kFailedPrecondition, "expected each of {} shards once, found {}", origins.size(),
          fmt::join(found, ", "));
   }

@@ -17,8 +17,7 @@ thread_local bool in_callback = false;
 absl::Status ForkFailure() {
   return absl::FailedPreconditionError(
       "qlinear was in use before this process was forked: create the first client after the fork, "
-      "or "
-      "use multiprocessing's \"spawn\"");
+      "or use multiprocessing's \"spawn\"");
 }
 
 // A client waits for its callbacks to end, so one of those cannot destroy it.
