@@ -91,7 +91,7 @@ class Backend {
   // Of the whole device, other processes included.
   virtual MemoryUse memory() const = 0;
 
-  virtual std::unique_ptr<Weights> Upload(TiledMatrix matrix) = 0;
+  virtual std::unique_ptr<Weights> Upload(const TiledMatrix& matrix) = 0;
   virtual std::unique_ptr<Lane> NewLane(LaneOptions options) = 0;
 };
 

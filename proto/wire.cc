@@ -4,10 +4,60 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream.h>
 #include <string>
 #include <vector>
 
 namespace qlinear {
+namespace {
+
+size_t SizeOf(const Encoded& message) {
+  size_t bytes = 0;
+  for (const grpc::Slice& part : message) bytes += part.size();
+  return bytes;
+}
+
+class InPlaceWriter final : public google::protobuf::io::ZeroCopyOutputStream {
+ public:
+  using Owner = std::shared_ptr<const void>;
+
+  explicit InPlaceWriter(Owner owner) : owner_(std::move(owner)) {}
+
+  bool Next(void** data, int* size) override {
+    Flush();
+    *data = buffer_.data();
+    *size = filled_ = static_cast<int>(buffer_.size());
+    return true;
+  }
+  void BackUp(int count) override { filled_ -= count; }
+  int64_t ByteCount() const override { return static_cast<int64_t>(SizeOf(parts_)) + filled_; }
+
+  bool AllowsAliasing() const override { return true; }
+  bool WriteAliasedRaw(const void* data, int size) override {
+    Flush();
+    const auto release = [](void* owner) { delete static_cast<Owner*>(owner); };
+    parts_.emplace_back(const_cast<void*>(data), size, release, new Owner(owner_));
+    return true;
+  }
+
+  Encoded Take() {
+    Flush();
+    return std::move(parts_);
+  }
+
+ private:
+  void Flush() {
+    if (filled_ > 0) parts_.emplace_back(buffer_.data(), std::exchange(filled_, 0));
+  }
+
+  Owner owner_;
+  Encoded parts_;
+  std::array<char, 1024> buffer_{};  // Protobuf copies the fields that fit.
+  int filled_ = 0;
+};
+
+}  // namespace
 
 std::optional<FloatType> FromWire(v1::DataType type) {
   switch (type) {
@@ -70,6 +120,16 @@ grpc::Slice Encode(const google::protobuf::MessageLite& message) {
   return {slice, grpc::Slice::STEAL_REF};
 }
 
+Encoded EncodeInPlace(std::shared_ptr<const google::protobuf::MessageLite> message) {
+  InPlaceWriter writer(message);
+  {
+    google::protobuf::io::CodedOutputStream output(&writer);
+    output.EnableAliasing(true);
+    std::ignore = message->SerializeToCodedStream(&output);
+  }
+  return writer.Take();
+}
+
 bool Decode(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message) {
   return grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&buffer, &message)
       .ok();
@@ -77,16 +137,17 @@ bool Decode(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message) {
 
 std::pair<grpc::ByteBuffer, int> Outbox::Take(bool join) {
   // Small enough for the other side to start on one message while the next is on its way.
-  constexpr size_t kMaxJoinedBytes = 128 * kKiB;
+  constexpr size_t kMaxJoinedBytes = 68 * kKiB;
   std::vector<grpc::Slice> joined;
   size_t bytes = 0;
+  int count = 0;
   do {
-    bytes += messages_.front().size();
-    joined.push_back(std::move(messages_.front()));
+    bytes += SizeOf(messages_.front());
+    std::ranges::move(messages_.front(), std::back_inserter(joined));
     messages_.pop_front();
-  } while (join && !empty() && bytes + messages_.front().size() <= kMaxJoinedBytes &&
-           joined.size() < kMaxCallsPerMessage);
-  return {grpc::ByteBuffer(joined.data(), joined.size()), joined.size()};
+  } while (++count < kMaxCallsPerMessage && join && !empty() &&
+           bytes + SizeOf(messages_.front()) <= kMaxJoinedBytes);
+  return {grpc::ByteBuffer(joined.data(), joined.size()), count};
 }
 
 void AvoidEventEngine() {

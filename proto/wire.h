@@ -15,6 +15,7 @@
 #include <optional>
 #include <utility>
 
+#include <vector>
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "kernels/format/float_type.h"
@@ -57,6 +58,19 @@ void Describe(v1::Tensor& tensor, FloatType type, int64_t rows, int64_t columns)
 void SetStatus(v1::Result& result, const absl::Status& status);
 
 grpc::Slice Encode(const google::protobuf::MessageLite& message);
+// A message in consecutive parts.
+using Encoded = std::vector<grpc::Slice>;
+// Its long fields are not copied: the parts point into the message, and keep it alive.
+Encoded EncodeInPlace(std::shared_ptr<const google::protobuf::MessageLite> message);
+
+// May empty the message.
+template <typename Message>
+Encoded EncodeReply(Message& message) {
+  constexpr size_t kCheapToCopy = 16 * kKiB;
+  if (message.ByteSizeLong() <= kCheapToCopy) return {Encode(message)};
+  return EncodeInPlace(std::make_shared<Message>(std::move(message)));
+}
+
 // Empties the buffer. False if it is malformed.
 bool Decode(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message);
 
@@ -64,7 +78,7 @@ bool Decode(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message);
 class Outbox {
  public:
   bool empty() const { return messages_.empty(); }
-  void Add(grpc::Slice message) { messages_.push_back(std::move(message)); }
+  void Add(Encoded message) { messages_.push_back(std::move(message)); }
   void Clear() { messages_.clear(); }
   // The oldest messages, and how many. Protobuf reads two messages in a row as one with the items
   // of both, so with `join`, Compute messages that have piled up leave in one write, without a
@@ -72,7 +86,7 @@ class Outbox {
   std::pair<grpc::ByteBuffer, int> Take(bool join);
 
  private:
-  std::deque<grpc::Slice> messages_;
+  std::deque<Encoded> messages_;
 };
 
 // An operation's tag on a completion queue. It keeps its owner alive until the operation completes.

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # usage: bundle.sh BUILD_FOLDER DESTINATION
 # Copies the programs with their libraries and test data. The other machine supplies glibc, the
-# NVIDIA driver and, for the kernel benchmark, cuBLAS.
+# NVIDIA driver and, for the benchmarks, cuBLAS and OpenBLAS.
 set -euo pipefail
 
 readonly build=$1 bundle=$2
-readonly supplied='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|cublas|cublasLt))\.so'
+readonly supplied='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|cublas|cublasLt|openblas|gfortran|quadmath))\.so'
 
 rm -rf "$bundle"
 mkdir -p "$bundle"/{bin,lib}

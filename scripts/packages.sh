@@ -4,8 +4,8 @@
 readonly build_packages=(
   ccache cmake g++ ninja-build openssl pkg-config protobuf-compiler protobuf-compiler-grpc
   libabsl-dev libcli11-dev libcpp-httplib-dev libfmt-dev libgmock-dev libgrpc++-dev libgtest-dev
-  libhwy-dev libpcre2-dev libprotobuf-dev libspdlog-dev libssl-dev libxxhash-dev
-  nlohmann-json3-dev prometheus-cpp-dev
+  libhwy-dev libjemalloc-dev libopenblas-dev libpcre2-dev libprotobuf-dev libspdlog-dev libssl-dev
+  libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev
 )
 readonly python_packages=(libc-ares-dev libre2-dev python3-dev python3-venv zlib1g-dev)
 readonly clang_packages=(clang-19 libclang-rt-19-dev)

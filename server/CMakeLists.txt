@@ -36,8 +36,13 @@ if(TARGET absl::log_initialize)
   target_link_libraries(qlinear_server PRIVATE absl::log_initialize absl::log_sink_registry)
 endif()
 
+add_library(qlinear_allocator OBJECT allocator.cc)
+if(NOT QLINEAR_SANITIZE)  # Sanitizers bring their own.
+  target_link_libraries(qlinear_allocator PUBLIC PkgConfig::jemalloc)
+endif()
+
 add_executable(qlinear-server main.cc)
-target_link_libraries(qlinear-server PRIVATE qlinear_server)
+target_link_libraries(qlinear-server PRIVATE qlinear_allocator qlinear_server)
 
 set_source_files_properties(main.cc options.cc rpc/inference_handlers.cc telemetry/metrics.cc
   PROPERTIES COMPILE_DEFINITIONS QLINEAR_VERSION="${PROJECT_VERSION}")

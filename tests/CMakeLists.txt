@@ -6,7 +6,7 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data/checkpoints
   ${PROJECT_BINARY_DIR}/share/qlinear/checkpoints SYMBOLIC)
 
 add_library(qlinear_test_support
-  bench/ping_pong.cc support/checkpoint_writer.cc support/files.cc support/gguf_writer.cc
+  support/checkpoint_writer.cc support/files.cc support/gguf_writer.cc
   support/packers.cc support/process.cc support/random.cc support/reference.cc
   support/server_process.cc)
 target_link_libraries(qlinear_test_support PUBLIC qlinear_format PRIVATE httplib::httplib)
@@ -48,8 +48,21 @@ foreach(name checkpoint request)
     PRIVATE qlinear_client_tools qlinear_server qlinear_test_support)
 endforeach()
 
-add_executable(qlinear-round-trip-bench bench/round_trip_bench.cc)
-target_link_libraries(qlinear-round-trip-bench PRIVATE CLI11::CLI11 qlinear_client_tools qlinear_test_support)
+add_library(qlinear_bench_support bench/bare_client.cc bench/ping_pong.cc)
+target_compile_options(qlinear_bench_support PRIVATE -O2)
+target_link_libraries(qlinear_bench_support PUBLIC CLI11::CLI11 qlinear_client_tools qlinear_test_support)
+foreach(name bare_server load_bench round_trip_bench)
+  string(REPLACE _ - program qlinear-${name})
+  add_executable(${program} bench/${name}.cc)
+  target_link_libraries(${program} PRIVATE qlinear_bench_support qlinear_standard_protos)
+endforeach()
+target_link_libraries(qlinear-bare-server PRIVATE qlinear_allocator)
+
+pkg_check_modules(openblas IMPORTED_TARGET openblas)
+if(openblas_FOUND)
+  add_executable(qlinear-cpu-bench bench/cpu_bench.cc)
+  target_link_libraries(qlinear-cpu-bench PRIVATE PkgConfig::openblas qlinear_kernels qlinear_test_support)
+endif()
 
 if(QLINEAR_CUDA)
   add_executable(qlinear-kernel-bench bench/baselines.cu bench/kernel_bench.cc)

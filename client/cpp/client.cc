@@ -58,7 +58,9 @@ class Client::Impl {
   absl::StatusOr<Response> Call(const Request& request, const CallOptions& options) {
     Pump::Event finished;
     absl::StatusOr<Response> response;
-    compute_.Start(BorrowedCall(request).get(), LimitOf(options), [&](v1::Result& result) {
+    BorrowedCall call(request);
+    call.get().set_alone(true);  // Unless the dispatcher knows of other calls.
+    compute_.Start(call.get(), /*lasts=*/true, LimitOf(options), [&](v1::Result& result) {
       response = Unpack<Response>(result);
       compute_.pump().Set(finished);
     });
@@ -71,7 +73,7 @@ class Client::Impl {
   template <typename Response, typename Request>
   void Call(const Request& request, const CallOptions& options, Callback<Response> done) {
     compute_.pump().Hold();
-    compute_.Start(BorrowedCall(request).get(), LimitOf(options),
+    compute_.Start(BorrowedCall(request).get(), /*lasts=*/false, LimitOf(options),
                    [this, done = std::move(done)](v1::Result& result) {
                      done(Unpack<Response>(result));
                      compute_.pump().Release();

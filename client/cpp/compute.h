@@ -1,4 +1,4 @@
-// Gemv and FeedForward: cut into rows where they are too large, and sent to every shard.
+// Gemv and FeedForward: cut into rows where they are large, and sent to every shard.
 #pragma once
 
 #include <deque>
@@ -15,12 +15,17 @@ class Compute {
       : options_(options), shards_(shards) {}
 
   Pump& pump() { return dispatcher_.pump(); }
-  void Start(v1::Call& call, const Limit& limit, ResultHandler done);
+  // A call that `lasts` until it is done is not copied.
+  void Start(v1::Call& call, bool lasts, const Limit& limit, ResultHandler done);
 
  private:
   struct Gathering;
 
-  void Continue(const std::shared_ptr<SplitCall>& split, const Limit& limit, ResultHandler done);
+  void Send(v1::Call& call, const Limit& limit, ResultHandler done);
+  void SendWithinLimit(const std::shared_ptr<v1::Call>& call, int64_t max_rows, const Limit& limit,
+                       const ResultHandler& done);
+  void SendPieces(const std::shared_ptr<SplitCall>& split, const Limit& limit,
+                  const ResultHandler& done);
   void Scatter(const std::shared_ptr<Gathering>& gathering);
   void Gather(const std::shared_ptr<Gathering>& gathering);
 

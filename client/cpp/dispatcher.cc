@@ -11,6 +11,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kTimerResolution = 1ms;
+// A client is taken to make one call at a time once so many have not overlapped.
+constexpr int64_t kAloneAfter = 100;
 
 }  // namespace
 
@@ -45,6 +47,7 @@ void Dispatcher::Start(v1::Call& call, const Plan& plan, Done done) {
     open.request = open.is_gemv ? Encode(call.gemv()) : Encode(call.feed_forward());
   } else {
     call.set_id(id);
+    if (calls_since_overlap_++ < kAloneAfter) call.clear_alone();
     call.set_timeout_us(std::max<int64_t>((plan.limit.deadline - now) / 1us, 1));
     v1::ComputeRequest request;
     request.mutable_calls()->UnsafeArenaAddAllocated(&call);
@@ -53,6 +56,7 @@ void Dispatcher::Start(v1::Call& call, const Plan& plan, Done done) {
   }
   const std::lock_guard lock(mutex_);
   OpenCall& added = calls_.emplace(id, std::move(open)).first->second;
+  if (calls_.size() > 1) calls_since_overlap_ = 0;
   if (plan.delay == Duration()) Send(id, added);
 }
 

@@ -36,7 +36,7 @@ class Dispatcher {
     Duration delay{};  // Before the first attempt.
   };
 
-  // Sets the call's id and timeout.
+  // Sets the call's id and timeout, and takes back `alone` where other calls may follow.
   void Start(v1::Call& call, const Plan& plan, Done done);
   v1::Call Restore(const grpc::Slice& request, bool is_gemv) const;
 
@@ -72,6 +72,7 @@ class Dispatcher {
 
   std::atomic<uint64_t> next_id_ = 1;
   std::atomic<Time> last_activity_;
+  std::atomic<int64_t> calls_since_overlap_ = 0;
 
   std::mutex mutex_;
   absl::flat_hash_map<uint64_t, OpenCall> calls_;

@@ -30,7 +30,7 @@ class ComputeStream : public std::enable_shared_from_this<ComputeStream> {
   // With the first message, which then shares a packet with the headers.
   void Start(const Route& route, grpc::Slice request);
   // Messages leave at the next Flush, or when the write before them has finished.
-  void Add(grpc::Slice request) { outbox_.Add(std::move(request)); }
+  void Add(grpc::Slice request) { outbox_.Add({std::move(request)}); }
   void Flush();
   // Asks for the next message, unless that is done. Call it as late as possible: before the next
   // write, gRPC would spend a packet on a window update that the write carries for free.

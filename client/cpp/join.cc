@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "client/cpp/split.h"
 #include "kernels/format/activation.h"
 #include "kernels/format/quantized_matrix.h"
@@ -163,7 +164,7 @@ void WeightRows::Add(const v1::DequantizeResponse& message) {
   // It comes from other weights, which their origins will show.
   if (whole_.shape(0) != message.total_rows() || whole_.shape(1) != width) return;
   std::string& data = *whole_.mutable_data();
-  data.reserve(bytes);
+  if (data.empty()) Reserve(data, bytes);
   if (!rows.has_part()) {
     data += rows.data();
     return;

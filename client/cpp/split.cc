@@ -2,18 +2,20 @@
 
 #include <algorithm>
 #include <utility>
+#include "base/error.h"
+#include "base/memory.h"
+#include "proto/wire.h"
 
 namespace qlinear {
 namespace {
 
-v1::Tensor& MutableInputOf(v1::Call& call) {
-  return call.has_gemv() ? *call.mutable_gemv()->mutable_input()
-                         : *call.mutable_feed_forward()->mutable_input();
-}
-
-void AppendRows(v1::Tensor& rows, v1::Tensor& to) {
-  if (to.shape_size() != 2 || rows.shape_size() != 2) return to.Swap(&rows);
-  to.set_shape(0, to.shape(0) + rows.shape(0));
+void AppendRows(const v1::Tensor& rows, int64_t total_rows, v1::Tensor& to) {
+  if (to.shape().empty() && rows.shape_size() == 2 && rows.shape(0) > 0) {
+    to.set_dtype(rows.dtype());
+    to.add_shape(total_rows);
+    to.add_shape(rows.shape(1));
+    Reserve(*to.mutable_data(), rows.data().size() / rows.shape(0) * total_rows);
+  }
   to.mutable_data()->append(rows.data());
 }
 
@@ -37,55 +39,76 @@ int64_t CountRows(const v1::Call& call) {
   return whole ? input.shape(0) : 0;
 }
 
-SplitCall::SplitCall(v1::Call whole, int64_t rows_per_piece)
-    : rows_(CountRows(whole)), rows_per_piece_(rows_per_piece), pattern_(std::move(whole)) {
-  v1::Tensor& input = MutableInputOf(pattern_);
-  data_.mutable_input()->mutable_data()->swap(*input.mutable_data());
-  data_.mutable_input()->mutable_row_scales()->Swap(input.mutable_row_scales());
-  if (pattern_.has_gemv()) return;
-  data_.mutable_expert_ids()->Swap(pattern_.mutable_feed_forward()->mutable_expert_ids());
-  data_.mutable_expert_weights()->Swap(pattern_.mutable_feed_forward()->mutable_expert_weights());
+SplitCall::SplitCall(std::shared_ptr<const v1::Call> whole, Plan plan)
+    : whole_(std::move(whole)), rows_(CountRows(*whole_)), plan_(plan) {}
+
+std::optional<SplitCall::Piece> SplitCall::NextPiece() {
+  const std::lock_guard lock(mutex_);
+  const bool enough = sent_rows_ - joined_rows_ >= plan_.pieces_at_once * plan_.rows_per_piece;
+  if (enough || sent_rows_ == rows_ || result_.code() != 0) return std::nullopt;
+  const int64_t first =
+      std::exchange(sent_rows_, std::min(sent_rows_ + plan_.rows_per_piece, rows_));
+  return Piece{first, Cut(first, sent_rows_ - first)};
 }
 
-v1::Call SplitCall::NextPiece() {
-  const int64_t first = next_row_;
-  next_row_ = std::min(first + rows_per_piece_, rows_);
-  const auto cut = [&]<typename Items>(const Items& all, Items* piece) {
+v1::Call SplitCall::Cut(int64_t first_row, int64_t rows) const {
+  const auto cut = [&]<typename Items>(const Items& all) {
     const int64_t per_row = std::ssize(all) / rows_;
-    *piece = Items(all.begin() + first * per_row, all.begin() + next_row_ * per_row);
+    return Items(all.begin() + first_row * per_row, all.begin() + (first_row + rows) * per_row);
   };
-  v1::Call piece = pattern_;
-  v1::Tensor& input = MutableInputOf(piece);
-  input.set_shape(0, next_row_ - first);
-  cut(data_.input().data(), input.mutable_data());
-  cut(data_.input().row_scales(), input.mutable_row_scales());
-  if (piece.has_feed_forward()) {
-    cut(data_.expert_ids(), piece.mutable_feed_forward()->mutable_expert_ids());
-    cut(data_.expert_weights(), piece.mutable_feed_forward()->mutable_expert_weights());
+  const auto fill = [&](const auto& whole, auto& piece) {
+    piece.set_model(whole.model());
+    piece.set_activation(whole.activation());
+    piece.set_output_dtype(whole.output_dtype());
+    v1::Tensor& input = *piece.mutable_input();
+    input.set_dtype(whole.input().dtype());
+    input.add_shape(rows);
+    input.add_shape(whole.input().shape(1));
+    *input.mutable_data() = cut(whole.input().data());
+    *input.mutable_row_scales() = cut(whole.input().row_scales());
+  };
+  v1::Call call;
+  if (whole_->has_gemv()) {
+    fill(whole_->gemv(), *call.mutable_gemv());
+    *call.mutable_gemv()->mutable_layers() = whole_->gemv().layers();
+    return call;
   }
-  return piece;
+  const v1::FeedForwardRequest& whole = whole_->feed_forward();
+  v1::FeedForwardRequest& piece = *call.mutable_feed_forward();
+  fill(whole, piece);
+  piece.set_block(whole.block());
+  *piece.mutable_expert_ids() = cut(whole.expert_ids());
+  *piece.mutable_expert_weights() = cut(whole.expert_weights());
+  return call;
 }
 
-void SplitCall::AddResult(v1::Result& piece) {
+bool SplitCall::AddResult(int64_t first_row, v1::Result& piece) {
+  const std::lock_guard lock(mutex_);
+  early_.emplace(first_row, std::move(piece));
+  while (auto next = early_.extract(joined_rows_)) {
+    if (result_.code() == 0) Append(next.mapped());
+    joined_rows_ = std::min(joined_rows_ + plan_.rows_per_piece, rows_);
+  }
+  return joined_rows_ == (result_.code() == 0 ? rows_ : sent_rows_);
+}
+
+void SplitCall::Append(v1::Result& piece) {
   if (piece.code() != 0) {
     result_ = std::move(piece);
-    return;
-  }
-  const v1::Origin origin = OriginOf(piece);
-  if (result_.response_case() != v1::Result::RESPONSE_NOT_SET &&
-      OriginOf(result_).fingerprint() != origin.fingerprint()) {
-    next_row_ = 0;  // The model was replaced, and no result may mix two.
-    result_.Clear();
+    if (joined_rows_ > 0 && result_.code() == grpc::OUT_OF_RANGE) {
+      *result_.mutable_message() += fmt::format(", counting from row {}", joined_rows_);
+    }
+  } else if (joined_rows_ > 0 && OriginOf(result_).fingerprint() != OriginOf(piece).fingerprint()) {
+    SetStatus(result_, absl::AbortedError("the weights changed during the call"));
   } else if (piece.has_feed_forward()) {
-    *result_.mutable_feed_forward()->mutable_origin() = origin;
-    AppendRows(*piece.mutable_feed_forward()->mutable_output(),
+    *result_.mutable_feed_forward()->mutable_origin() = OriginOf(piece);
+    AppendRows(piece.feed_forward().output(), rows_,
                *result_.mutable_feed_forward()->mutable_output());
   } else {
-    *result_.mutable_gemv()->mutable_origin() = origin;
+    *result_.mutable_gemv()->mutable_origin() = OriginOf(piece);
     auto& outputs = *result_.mutable_gemv()->mutable_outputs();
     for (int i = 0; i < piece.gemv().outputs_size(); ++i) {
-      AppendRows(*piece.mutable_gemv()->mutable_outputs(i),
-                 i < outputs.size() ? outputs[i] : *outputs.Add());
+      AppendRows(piece.gemv().outputs(i), rows_, i < outputs.size() ? outputs[i] : *outputs.Add());
     }
   }
 }

@@ -20,8 +20,7 @@ constexpr int64_t kMultiplyAddsPerTask = int64_t{1} << 18;
 
 class CpuWeights final : public Weights {
  public:
-  explicit CpuWeights(TiledMatrix matrix)
-      : Weights(std::move(matrix.layout)), block_(std::move(matrix.block)) {}
+  explicit CpuWeights(const TiledMatrix& matrix) : Weights(matrix.layout), block_(matrix.Block()) {}
 
   static MatrixView View(const Weights& weights) {
     return weights.layout().ViewAt(static_cast<const CpuWeights&>(weights).block_.data());
@@ -176,8 +175,8 @@ class CpuBackend final : public Backend {
     return {total - AvailableMemory(), total};
   }
 
-  std::unique_ptr<Weights> Upload(TiledMatrix matrix) override {
-    return std::make_unique<CpuWeights>(std::move(matrix));
+  std::unique_ptr<Weights> Upload(const TiledMatrix& matrix) override {
+    return std::make_unique<CpuWeights>(matrix);
   }
 
   std::unique_ptr<Lane> NewLane(LaneOptions options) override {

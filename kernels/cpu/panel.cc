@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
+#include <utility>
 
 // Highway compiles the rest of this file once for each instruction set. Older ones than AVX2 share
 // its portable code.
@@ -47,143 +49,184 @@ HWY_INLINE hn::Vec<Floats> ValueOf(hn::Vec<Words> code) {
   }
 }
 
-// `words` are those of 16 fragments, one for each row.
-template <Element kElement>
-void DecodeValues(const uint32_t* words, Chunk values) {
-  constexpr Plane kLow = LowPlane(InfoOf(kElement).bits);
-  constexpr Plane kHigh = HighPlane(InfoOf(kElement).bits);
-  for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
-    const auto field = [&](Plane plane, int i) HWY_ATTR {
-      const auto word = hn::LoadU(Words(), words + ptrdiff_t{plane.Word(i)} * kPanelRows + row);
-      return hn::And(hn::ShiftRightSame(word, plane.Shift(i)), hn::Set(Words(), plane.mask()));
-    };
-#pragma GCC unroll 32
-    for (int i = 0; i < kFragmentCodes; ++i) {
-      auto code = field(kLow, i);
-      if constexpr (kHigh.width > 0)
-        code = hn::Or(code, hn::ShiftLeft<kLow.width>(field(kHigh, i)));
-      hn::StoreU(ValueOf<kElement>(code), Floats(), &values[i][row]);
-    }
+// Code `index` of the fragments whose words start at `words`, one for each lane.
+template <int kBits>
+HWY_INLINE hn::Vec<Words> CodeAt(const uint32_t* words, int index) {
+  auto code = hn::Zero(Words());
+  for (int i = 0; i < MostPieces(kBits); ++i) {
+    const Piece piece = PieceOf(kBits, index / 2, i);
+    const auto word = hn::LoadU(Words(), words + ptrdiff_t{piece.word} * kPanelRows);
+    const auto bits = hn::And(hn::ShiftRightSame(word, piece.shift + index % 2 * 16),
+                              hn::Set(Words(), piece.mask()));
+    code = hn::Or(code, hn::ShiftLeftSame(bits, piece.first_bit));
   }
+  return code;
 }
 
-// Walks along a panel, from its first column to its last.
-class PanelDecoder {
- public:
-  PanelDecoder(const TileFormat& format, const MatrixView& matrix, int panel)
-      : format_(format),
-        matrix_(matrix),
-        first_row_(panel * kPanelRows),
-        decode_(
-            VisitElement(format.element, [](auto element) { return &DecodeValues<element()>; })),
-        chunk_words_(TileWords(InfoOf(format.element).bits) / 2),
-        words_(reinterpret_cast<const uint32_t*>(matrix.codes) +
-               int64_t{panel} * format.tiles * 2 * chunk_words_) {}
+// Of one span, for each row of a panel.
+struct Parameters {
+  PanelColumn scales{};
+  PanelColumn zeros{};
+  PanelColumn offsets{};
 
-  void DecodeNext(Chunk weights) {
-    decode_(words_, weights);
-    words_ += chunk_words_;
-    if (InfoOf(format_.element).is_dense()) return;
-    for (int done = 0; done < kFragmentCodes;) {
-      if (left_in_span_ == 0) LoadNextSpan();
-      const int count = std::min(left_in_span_, kFragmentCodes - done);
-      Scale(weights.subspan(done, count));
-      done += count;
-      left_in_span_ -= count;
+  HWY_INLINE hn::Vec<Floats> Apply(hn::Vec<Floats> values, size_t row) const {
+    const Floats d;
+    return hn::MulAdd(hn::Sub(values, hn::LoadU(d, &zeros[row])), hn::LoadU(d, &scales[row]),
+                      hn::LoadU(d, &offsets[row]));
+  }
+};
+
+// Walks along a panel's parameters, from its first column to its last.
+class ParameterReader {
+ public:
+  ParameterReader(const TileFormat& format, const MatrixView& matrix, int panel) : format_(format) {
+    for (int row = 0; row < kPanelRows; ++row) {
+      records_[row] = matrix.records +
+                      format.RecordOffset(std::min(panel * kPanelRows + row, matrix.rows - 1), 0);
     }
+    current_.zeros.fill(format.zero);
+  }
+
+  // Those of the next `count` columns, which must lie in one span.
+  const Parameters& Next(int count) {
+    if (left_in_span_ == 0) LoadSpan();
+    left_in_span_ -= count;
+    return current_;
   }
 
  private:
-  void LoadNextSpan() {
-    const auto record_of = [&](int row) {
-      return matrix_.records + format_.RecordOffset(std::min(row, matrix_.rows - 1), next_span_);
-    };
+  void LoadSpan() {
     // A record holds either all of the panel's rows or one shared entry.
-    for (int row = 0; row < kPanelRows; row += format_.slots) {
-      const uint8_t* record = record_of(first_row_ + row);
-      Widen(format_.scale_type, record, {&scales_[row], format_.slots});
+    const size_t slots = format_.slots();
+    for (size_t row = 0; row < kPanelRows; row += slots) {
+      const uint8_t* record = std::exchange(records_[row], records_[row] + format_.record_bytes());
+      Widen(format_.scale_type, record, {&current_.scales[row], slots});
       if (format_.has_offsets) {
-        Widen(format_.scale_type, record + format_.offsets_at, {&offsets_[row], format_.slots});
+        Widen(format_.scale_type, record + format_.offsets_at(), {&current_.offsets[row], slots});
       }
-      for (int slot = 0; slot < format_.slots; ++slot) {
-        zeros_[row + slot] = static_cast<float>(format_.ZeroPoint(record, slot));
+      for (int slot = 0; format_.zero_bits != 0 && slot < format_.slots(); ++slot) {
+        current_.zeros[row + slot] = static_cast<float>(format_.ZeroPoint(record, slot));
       }
     }
     if (format_.scales_divide) {
-      for (float& scale : scales_) scale = 1 / scale;
+      for (float& scale : current_.scales) scale = 1 / scale;
     }
-    ++next_span_;
     left_in_span_ = format_.span;
   }
 
-  void Scale(std::span<PanelColumn> columns) const {
+  const TileFormat& format_;
+  std::array<const uint8_t*, kPanelRows> records_{};
+  int left_in_span_ = 0;
+  Parameters current_;
+};
+
+// sums += weights · x over one chunk. Four chains hide the latency of the additions.
+HWY_INLINE void AddProduct(const auto& weights, const float* x, float* sums) {
+  const Floats d;
+  const auto add = [&](int i, auto sum) HWY_ATTR
+      __attribute__((always_inline)) { return hn::MulAdd(weights(i), hn::Set(d, x[i]), sum); };
+  auto a = hn::Zero(d);
+  auto b = a;
+  auto c = a;
+  auto e = a;
+#pragma GCC unroll 16
+  for (int i = 0; i < kFragmentCodes; i += 4) {
+    a = add(i, a);
+    b = add(i + 1, b);
+    c = add(i + 2, c);
+    e = add(i + 3, e);
+  }
+  hn::StoreU(hn::Add(hn::LoadU(d, sums), hn::Add(hn::Add(a, b), hn::Add(c, e))), d, sums);
+}
+
+// Walks along a panel's weights, a chunk at a time.
+template <Element kElement>
+class PanelDecoder {
+ public:
+  PanelDecoder(const TileFormat& format, const MatrixView& matrix, int panel)
+      : parameters_(format, matrix, panel),
+        run_(std::gcd(format.span, kFragmentCodes)),
+        words_(reinterpret_cast<const uint32_t*>(matrix.codes) +
+               int64_t{panel} * format.tiles * 2 * kChunkWords) {}
+
+  void DecodeNext(Chunk weights) {
     const Floats d;
     for (size_t row = 0; row < kPanelRows; row += hn::Lanes(d)) {
-      const auto scale = hn::LoadU(d, &scales_[row]);
-      const auto zero = hn::LoadU(d, &zeros_[row]);
-      const auto offset = hn::LoadU(d, &offsets_[row]);
-      for (PanelColumn& column : columns) {
-        const auto centered = hn::Sub(hn::LoadU(d, &column[row]), zero);
-        hn::StoreU(hn::MulAdd(centered, scale, offset), d, &column[row]);
+#pragma GCC unroll 64
+      for (int i = 0; i < kFragmentCodes; ++i) hn::StoreU(Value(row, i), d, &weights[i][row]);
+    }
+    words_ += kChunkWords;
+    for (int first = 0; !kInfo.is_dense() && first < kFragmentCodes; first += run_) {
+      const Parameters parameters = parameters_.Next(run_);
+      for (size_t row = 0; row < kPanelRows; row += hn::Lanes(d)) {
+        for (PanelColumn& column : weights.subspan(first, run_)) {
+          hn::StoreU(parameters.Apply(hn::LoadU(d, &column[row]), row), d, &column[row]);
+        }
       }
     }
   }
 
-  const TileFormat& format_;
-  const MatrixView& matrix_;
-  int first_row_;
-  void (*decode_)(const uint32_t*, Chunk);
-  int chunk_words_;
+  bool has_one_span_in_a_chunk() const { return run_ == kFragmentCodes; }
+
+  // For such formats: the same arithmetic, but the weights never leave the registers.
+  void MultiplyNext(const float* x, PanelColumn& sums) {
+    const Parameters& parameters = parameters_.Next(kFragmentCodes);
+    for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
+      const auto weights = [&](int i) HWY_ATTR __attribute__((always_inline)) {
+        return kInfo.is_dense() ? Value(row, i) : parameters.Apply(Value(row, i), row);
+      };
+      AddProduct(weights, x, &sums[row]);
+    }
+    words_ += kChunkWords;
+  }
+
+ private:
+  static constexpr ElementInfo kInfo = InfoOf(kElement);
+  static constexpr int kChunkWords = TileWords(kInfo.bits) / 2;
+
+  HWY_INLINE hn::Vec<Floats> Value(size_t row, int column) const {
+    return ValueOf<kElement>(CodeAt<kInfo.bits>(words_ + row, column));
+  }
+
+  ParameterReader parameters_;
+  int run_;  // So many columns always lie in one span.
   const uint32_t* words_;
-  int next_span_ = 0;
-  int left_in_span_ = 0;
-  PanelColumn scales_{};
-  PanelColumn zeros_{};
-  PanelColumn offsets_{};
 };
 
-// Four chains hide the latency of the additions.
-HWY_INLINE void AddProduct(Chunk weights, const float* x, PanelColumn& sums) {
-  const Floats d;
-  for (size_t row = 0; row < kPanelRows; row += hn::Lanes(d)) {
-    const auto add = [&](int i, auto sum) HWY_ATTR {
-      return hn::MulAdd(hn::LoadU(d, &weights[i][row]), hn::Set(d, x[i]), sum);
-    };
-    auto a = hn::Zero(d);
-    auto b = a;
-    auto c = a;
-    auto e = a;
-    for (int i = 0; i < kFragmentCodes; i += 4) {
-      a = add(i, a);
-      b = add(i + 1, b);
-      c = add(i + 2, c);
-      e = add(i + 3, e);
-    }
-    const auto total = hn::Add(hn::Add(a, b), hn::Add(c, e));
-    hn::StoreU(hn::Add(hn::LoadU(d, &sums[row]), total), d, &sums[row]);
+void AddStoredProduct(Chunk weights, const float* x, PanelColumn& sums) {
+  for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
+    AddProduct([&](int i) HWY_ATTR { return hn::LoadU(Floats(), &weights[i][row]); }, x,
+               &sums[row]);
   }
 }
 
 void MultiplyPanel(const TileFormat& format, const MatrixView& matrix, int panel,
                    const float* input, std::span<PanelColumn> sums) {
   const int64_t columns = format.padded_columns();
-  PanelDecoder decoder(format, matrix, panel);
   std::ranges::fill(sums, PanelColumn{});
-  alignas(sizeof(PanelColumn)) std::array<PanelColumn, kFragmentCodes> weights{};
-  for (int64_t first = 0; first < columns; first += kFragmentCodes) {
-    decoder.DecodeNext(weights);
-    for (int m = 0; m < std::ssize(sums); ++m) {
-      AddProduct(weights, input + m * columns + first, sums[m]);
+  VisitElement(format.element, [&](auto element) HWY_ATTR {
+    PanelDecoder<element()> decoder(format, matrix, panel);
+    alignas(sizeof(PanelColumn)) std::array<PanelColumn, kFragmentCodes> weights{};
+    for (int64_t first = 0; first < columns; first += kFragmentCodes) {
+      if (sums.size() == 1 && decoder.has_one_span_in_a_chunk()) {
+        decoder.MultiplyNext(input + first, sums.front());
+        continue;
+      }
+      decoder.DecodeNext(weights);
+      for (int m = 0; m < std::ssize(sums); ++m)
+        AddStoredProduct(weights, input + m * columns + first, sums[m]);
     }
-  }
+  });
 }
 
 void DecodePanel(const TileFormat& format, const MatrixView& matrix, int panel,
                  PanelColumn* weights) {
-  PanelDecoder decoder(format, matrix, panel);
-  for (int first = 0; first < format.padded_columns(); first += kFragmentCodes) {
-    decoder.DecodeNext(Chunk(weights + first, kFragmentCodes));
-  }
+  VisitElement(format.element, [&](auto element) HWY_ATTR {
+    PanelDecoder<element()> decoder(format, matrix, panel);
+    for (int first = 0; first < format.padded_columns(); first += kFragmentCodes) {
+      decoder.DecodeNext(Chunk(weights + first, kFragmentCodes));
+    }
+  });
 }
 
 const char* InstructionSet() { return hwy::TargetName(HWY_TARGET); }

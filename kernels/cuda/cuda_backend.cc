@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/cuda_lane.h"
 #include "kernels/cuda/cuda_weights.h"
+#include "kernels/cuda/uploader.h"
 
 namespace qlinear {
 namespace cuda {
@@ -33,9 +34,9 @@ class CudaBackend final : public Backend {
     return {static_cast<int64_t>(total - free), static_cast<int64_t>(total)};
   }
 
-  std::unique_ptr<Weights> Upload(TiledMatrix matrix) override {
+  std::unique_ptr<Weights> Upload(const TiledMatrix& matrix) override {
     device_.MakeCurrent();
-    return std::make_unique<CudaWeights>(std::move(matrix), device_);
+    return std::make_unique<CudaWeights>(matrix.layout, uploader_.Upload(matrix), device_);
   }
 
   std::unique_ptr<Lane> NewLane(LaneOptions options) override {
@@ -46,6 +47,7 @@ class CudaBackend final : public Backend {
  private:
   Device device_;
   std::string hardware_;
+  Uploader uploader_;
 };
 
 }  // namespace

@@ -3,6 +3,20 @@
 #include <algorithm>
 
 namespace qlinear::cuda {
+namespace {
+
+// Calls `launch` for as many jobs at a time as a kernel takes.
+template <typename Job>
+void InLists(std::span<const Job> jobs, const auto& launch) {
+  for (size_t first = 0; first < jobs.size(); first += kMaxJobs) {
+    const std::span some = jobs.subspan(first, std::min<size_t>(kMaxJobs, jobs.size() - first));
+    JobList<Job> list;
+    std::ranges::copy(some, list.begin());
+    launch(some, list);
+  }
+}
+
+}  // namespace
 
 CudaLane::CudaLane(const Device& device, LaneOptions options)
     : device_(device),
@@ -24,8 +38,9 @@ void CudaLane::Multiply(std::span<const Product> products) {
     pending_.push_back({&weights.layout().format, stage.operand,
                         weights.GemvJobFor(stage, product.output, product.activation)});
   }
-  const JobList<StageJob> stages = ListJobs<StageJob>(stages_);
-  Launch(PlanStage(stages_), &stages, stages.in_memory == nullptr);
+  InLists<StageJob>(stages_, [&](std::span<const StageJob> some, const JobList<StageJob>& list) {
+    Launch(PlanStage(some), &list, /*overlap=*/true);
+  });
 
   // One launch for each format.
   while (!pending_.empty()) {
@@ -51,36 +66,18 @@ const StageJob& CudaLane::StageOnce(const CudaWeights& weights, const InputRows&
       return other;
     }
   }
-  job.staged = scratch_.Take(int64_t{input.count} * TermsOf(job.operand) * job.padded_columns *
-                             SizeOf(TypeOf(job.operand)));
+  job.staged = scratch_.Take(job.staged_bytes());
   if (input.scales != nullptr) job.staged_scales = scratch_.Take<float>(input.count);
   stage_layouts_.push_back(&weights.layout());
   return stages_.emplace_back(job);
 }
 
-template <typename Job>
-JobList<Job> CudaLane::ListJobs(std::span<const Job> jobs) {
-  static_assert(sizeof(Job) <= Arena::kAlignment, "kProductOverhead counts on this");
-  JobList<Job> list;
-  if (jobs.size() <= list.in_place.size()) {
-    std::ranges::copy(jobs, list.in_place.begin());
-    return list;
-  }
-  Job* pinned = shared_.Take<Job>(std::ssize(jobs));
-  Job* table = scratch_.Take<Job>(std::ssize(jobs));
-  std::ranges::copy(jobs, pinned);
-  Check(cudaMemcpyAsync(table, pinned, jobs.size_bytes(), cudaMemcpyHostToDevice, stream()),
-        "copy a list of jobs");
-  list.in_memory = table;
-  return list;
-}
-
 void CudaLane::LaunchGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
                           bool overlap) {
-  const GemvArguments arguments{format, TermsOf(operand), ListJobs(jobs)};
-  // A kernel reads its job before it waits, so it must not overtake the copy of a list.
-  Launch(PlanGemv(format, operand, jobs, device_.multiprocessors), &arguments,
-         overlap && arguments.jobs.in_memory == nullptr);
+  InLists(jobs, [&](std::span<const GemvJob> some, const JobList<GemvJob>& list) {
+    const GemvArguments arguments{format, TermsOf(operand), list};
+    Launch(PlanGemv(format, operand, some, device_.multiprocessors), &arguments, overlap);
+  });
 }
 
 void CudaLane::Mix(const Mixture& mixture) {

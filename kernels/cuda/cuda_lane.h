@@ -34,8 +34,6 @@ class CudaLane final : public Lane {
   };
 
   const StageJob& StageOnce(const CudaWeights& weights, const InputRows& input);
-  template <typename Job>
-  JobList<Job> ListJobs(std::span<const Job> jobs);
   void Launch(const KernelPlan& plan, const void* argument, bool overlap);
 
   Device device_;

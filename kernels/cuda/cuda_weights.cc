@@ -35,14 +35,14 @@ Device Device::Describe(int index) {
 
 void Device::MakeCurrent() const { Check(cudaSetDevice(index), "select the device"); }
 
-CudaWeights::CudaWeights(TiledMatrix matrix, const Device& device)
-    : Weights(std::move(matrix.layout)),
-      block_(AllocateOnDevice(layout().bytes, matrix.block.data())),
-      view_(layout().ViewAt(block_.get())),
-      slices_(ChooseSlices(layout().format, layout().rows, device.multiprocessors)),
-      position_of_column_(UploadIndices(layout().position_of_column)),
-      column_at_position_(UploadIndices(layout().ColumnAtPosition())) {
-  LoadKernels(layout().format);
+CudaWeights::CudaWeights(const MatrixLayout& layout, DeviceMemory block, const Device& device)
+    : Weights(layout),
+      block_(std::move(block)),
+      view_(layout.ViewAt(block_.get())),
+      slices_(ChooseSlices(layout.format, layout.rows, device.multiprocessors)),
+      position_of_column_(UploadIndices(layout.position_of_column)),
+      column_at_position_(UploadIndices(layout.ColumnAtPosition())) {
+  LoadKernels(layout.format);
 }
 
 StageJob CudaWeights::StageJobFor(const InputRows& input) const {
@@ -57,10 +57,10 @@ GemvJob CudaWeights::GemvJobFor(const StageJob& stage, const OutputRows& output,
                                 Activation activation) const {
   return {.matrix = view_,
           .staged = stage.staged,
-          .staged_scales = stage.staged_scales,
-          .output = output,
           .operand_rows = static_cast<unsigned>(stage.input.count * TermsOf(stage.operand)),
           .slices = slices_,
+          .staged_scales = stage.staged_scales,
+          .output = output,
           .activation = activation};
 }
 

@@ -21,7 +21,7 @@ struct Device {
 // A matrix in device memory, and the kernel arguments that refer to it.
 class CudaWeights final : public Weights {
  public:
-  CudaWeights(TiledMatrix matrix, const Device& device);
+  CudaWeights(const MatrixLayout& layout, DeviceMemory block, const Device& device);
 
   // Leaves the addresses of the staged rows to the caller.
   StageJob StageJobFor(const InputRows& input) const;

@@ -10,29 +10,31 @@ __device__ __noinline__ inline float ActivateOutOfLine(Activation activation, fl
   return Activate(activation, value);
 }
 
-// Turns the sums of one matrix row into outputs. Make it before the main loop, which then hides the
-// latency of its load.
-class Epilogue {
+// Turns one sum into an output. Made before the main loop, it does its loads and its arithmetic
+// while the first weights are on their way.
+class alignas(16) Epilogue {
  public:
-  __device__ Epilogue(const GemvJob& job, int row)
-      : job_(job),
-        row_(row),
-        bias_(job.matrix.bias == nullptr ? 0
-                                         : __ldg(job.matrix.bias + min(row, job.matrix.rows - 1))) {
+  Epilogue() = default;
+
+  __device__ Epilogue(const GemvJob& job, int batch_row, int row)
+      : address_(nullptr), bias_(0), input_scale_(1) {
+    if (row >= job.matrix.rows) return;
+    address_ = job.output.At(batch_row, row);
+    if (job.matrix.bias != nullptr) bias_ = __ldg(job.matrix.bias + row);
+    if (job.staged_scales != nullptr) input_scale_ = __ldca(job.staged_scales + batch_row);
   }
 
-  __device__ void Write(int batch_row, float sum) const {
-    if (row_ >= job_.matrix.rows) return;
-    if (job_.staged_scales != nullptr) sum = __fmul_rn(sum, job_.staged_scales[batch_row]);
-    float value = fmaf(sum, job_.matrix.factor, bias_);
-    if (job_.activation != Activation::kIdentity) value = ActivateOutOfLine(job_.activation, value);
-    Store(job_.output.type, job_.output.At(batch_row, row_), value);
+  __device__ void Write(const GemvJob& job, float sum) const {
+    float value = fmaf(__fmul_rn(sum, input_scale_), job.matrix.factor, bias_);
+    if (job.activation != Activation::kIdentity) value = ActivateOutOfLine(job.activation, value);
+    __builtin_assume(__isGlobal(address_));
+    if (address_ != nullptr) Store(job.output.type, address_, value);
   }
 
  private:
-  const GemvJob& job_;
-  int row_;
+  uint8_t* address_;
   float bias_;
+  float input_scale_;
 };
 
 }  // namespace qlinear::cuda

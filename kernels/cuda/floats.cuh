@@ -54,12 +54,12 @@ __device__ inline float Load(FloatType type, const uint8_t* values, int index) {
 
 // Stores take F16, BF16 or F32.
 __device__ inline void Store(FloatType type, uint8_t* address, float value) {
-  if (type == FloatType::kF16) {
-    As<half>(address) = __float2half_rn(value);
-  } else if (type == FloatType::kBF16) {
-    As<nv_bfloat16>(address) = __float2bfloat16_rn(value);
-  } else {
+  const uint16_t narrow = type == FloatType::kF16 ? BitCast<uint16_t>(__float2half_rn(value))
+                                                  : BitCast<uint16_t>(__float2bfloat16_rn(value));
+  if (type == FloatType::kF32) {
     As<float>(address) = value;
+  } else {
+    As<uint16_t>(address) = narrow;
   }
 }
 

@@ -43,6 +43,13 @@ class Fragment {
     }
   }
 
+  // What decoded values are too small by. One multiplication of their sum makes up for it.
+  template <typename Pair>
+  static constexpr float kMissingFactor =
+      InfoOf(kElement).is_integer() || !std::is_same_v<Pair, half2>
+          ? 1
+          : Exp2(kFormatOf<Pair>.bias() - InfoOf(kElement).format.bias());
+
   // value(code) − zero for both codes of a pair, as the bits of a `Pair`.
   template <typename Pair>
   __device__ uint32_t Decode(int pair, uint32_t zero) const {
@@ -60,14 +67,15 @@ class Fragment {
   // value(code) for both codes of a pair.
   __device__ float2 Values(int pair) const {
     if constexpr (kElement == Element::kF32) {
-      const uint32_t low = words_[pair];
-      const uint32_t high = words_[HighPlane(kBits).Word(2 * pair)];
+      const uint32_t low = words_[PieceOf(kBits, pair, 0).word];
+      const uint32_t high = words_[PieceOf(kBits, pair, 1).word];
       return {__uint_as_float(__byte_perm(low, high, 0x5410)),
               __uint_as_float(__byte_perm(low, high, 0x7632))};
     } else if constexpr (kElement == Element::kBF16) {
       return __bfloat1622float2(BitCast<nv_bfloat162>(words_[pair]));
     } else {
-      return __half22float2(BitCast<half2>(Decode<half2>(pair, 0)));
+      const float2 values = __half22float2(BitCast<half2>(Decode<half2>(pair, 0)));
+      return {values.x * kMissingFactor<half2>, values.y * kMissingFactor<half2>};
     }
   }
 
@@ -80,14 +88,14 @@ class Fragment {
   // Ors `count` bits of both codes, from bit `first`, into `rest` at bit `to` of each half.
   __device__ uint32_t Move(int pair, int first, int count, int to, uint32_t rest) const {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const Plane plane = i == 0 ? LowPlane(kBits) : HighPlane(kBits);
-      const int begin = max(first, plane.first_bit);
-      const int end = min(first + count, plane.first_bit + plane.width);
+    for (int i = 0; i < MostPieces(kBits); ++i) {
+      const Piece piece = PieceOf(kBits, pair, i);
+      const int begin = max(first, piece.first_bit);
+      const int end = min(first + count, piece.first_bit + piece.width);
       if (begin >= end) continue;
-      const int source = plane.Shift(2 * pair) + begin - plane.first_bit;
+      const int source = piece.shift + begin - piece.first_bit;
       const int target = to + begin - first;
-      const uint32_t word = words_[plane.Word(2 * pair)];
+      const uint32_t word = words_[piece.word];
       rest = MaskAndOr(source >= target ? word >> (source - target) : word << (target - source),
                        BothHalves(((1U << (end - begin)) - 1) << target), rest);
     }
@@ -95,13 +103,13 @@ class Fragment {
   }
 
   // A code in the mantissa of the right power of two reads as that power plus the code. The zero
-  // point gets the same treatment, and the difference is exact. Codes stay where they are in their
-  // byte if the mantissa reaches that far, which saves most shifts.
+  // point gets the same treatment, and the difference is exact. As many codes as the mantissa
+  // has room for share one shift.
   template <typename Pair>
   __device__ uint32_t DecodeInteger(int pair, uint32_t zero) const {
     constexpr int kMantissaBits = kFormatOf<Pair>.mantissa_bits;
-    int to = LowPlane(kBits).Shift(2 * pair) % 8;
-    if (to + kBits > kMantissaBits) to %= 4;
+    constexpr int kCodesPerShift = std::min(kMantissaBits / kBits, 4);
+    const int to = PieceOf(kBits, pair, 0).shift / kBits % kCodesPerShift * kBits;
     const uint32_t power = PowerOfTwo<Pair>(kMantissaBits - to);
     return Subtract<Pair>(Move(pair, 0, kBits, to, power), power + zero * BothHalves(1U << to));
   }
@@ -123,9 +131,20 @@ class Fragment {
   __device__ uint32_t DecodeFloat(int pair) const {
     constexpr Minifloat kFrom = InfoOf(kElement).format;
     constexpr Minifloat kTo = kFormatOf<Pair>;
+    if constexpr (kBits == 4 && std::is_same_v<Pair, half2>) {
+      // All that F16 needs of such a code fits in its high byte, so two pairs are lined up at once.
+      const Piece piece = PieceOf(kBits, pair, 0);
+      const uint32_t word = words_[piece.word];
+      constexpr uint32_t kSigns = 0x80808080;
+      const uint32_t bytes = piece.shift % 8 == 0 ? Blend(kSigns, word << 4, word << 1)
+                                                  : Blend(kSigns, word, word >> 3);
+      return (piece.shift < 8 ? bytes << 8 : bytes) & BothHalves(0x8e00);
+    }
     const uint32_t sign = Move(pair, kFrom.magnitude_bits(), 1, 15, 0);
     const uint32_t bits =
         Move(pair, 0, kFrom.magnitude_bits(), kTo.mantissa_bits - kFrom.mantissa_bits, sign);
+    if constexpr (std::is_same_v<Pair, half2>) return bits;
+    // In BF16 it is so small that its products would vanish.
     const uint32_t correction = PowerOfTwo<Pair>(kTo.bias() - kFrom.bias());
     return BitCast<uint32_t>(__hmul2(BitCast<Pair>(bits), BitCast<Pair>(correction)));
   }

@@ -1,7 +1,6 @@
 // GEMV in plain F32, for what the tensor-core loop cannot do exactly: unusual groups, F32 weights,
 // and 16-bit weights whose type differs from the input's.
 #include "kernels/cuda/epilogue.cuh"
-#include "kernels/cuda/job.cuh"
 #include "kernels/cuda/weight_runs.cuh"
 
 namespace qlinear::cuda {
@@ -15,7 +14,7 @@ __global__ void __launch_bounds__(kGeneralWarps* kWarpSize)
 
   LetNextKernelStart();
   const TileFormat& format = arguments.format;
-  const GemvJob job = LoadJob(arguments.jobs);
+  const GemvJob& job = arguments.jobs[blockIdx.z];
   const int panel = static_cast<int>(blockIdx.y);
   const unsigned first_row = blockIdx.x * kGeneralBatch;
   if (panel * kPanelRows >= job.matrix.rows || first_row >= job.operand_rows) return;
@@ -54,7 +53,7 @@ __global__ void __launch_bounds__(kGeneralWarps* kWarpSize)
   if (m >= batch) return;
   float sum = 0;
   for (const auto& part : warp_sums) sum += part[m][row];
-  Epilogue(job, panel * kPanelRows + row).Write(static_cast<int>(first_row) + m, sum);
+  Epilogue(job, static_cast<int>(first_row) + m, panel * kPanelRows + row).Write(job, sum);
 }
 
 }  // namespace

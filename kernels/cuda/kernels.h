@@ -19,15 +19,11 @@ Kernel AddressOf(void (*kernel)(Argument)) {
 inline constexpr int kWarpSize = 32;
 inline constexpr int kRunLength = 8;  // Values that a thread moves with 16-byte accesses.
 
-// The independent jobs of one launch; blockIdx.z picks one. A few travel in the kernel's argument,
-// which saves a copy.
+// The independent jobs of one launch. They travel in the kernel's argument, and blockIdx.z picks
+// one. Each kilobyte of it costs the host half a microsecond.
+inline constexpr int kMaxJobs = 16;
 template <typename Job>
-struct JobList {
-  static constexpr int kInlineJobs = 16;
-
-  const Job* in_memory = nullptr;
-  std::array<Job, kInlineJobs> in_place{};
-};
+using JobList = std::array<Job, kMaxJobs>;
 
 // What input rows become before they meet the weights.
 enum class Operand : uint8_t {
@@ -43,6 +39,12 @@ constexpr FloatType TypeOf(Operand operand) {
   return operand == Operand::kF16 ? FloatType::kF16 : FloatType::kBF16;
 }
 
+// The tensor-core kernel takes its operand rows in pairs, which alternate every 32 columns. Eight
+// lanes then load one whole cache line.
+constexpr int64_t PairedIndex(int row, int column, int padded_columns) {
+  return int64_t{row / 2} * 2 * padded_columns + column / 32 * 64 + row % 2 * 32 + column % 32;
+}
+
 // Staging: converts input rows to operands, in a matrix's column order. Grid: (columns, rows,
 // jobs).
 struct StageJob {
@@ -53,18 +55,24 @@ struct StageJob {
   int columns = 0;
   int padded_columns = 0;
   Operand operand = Operand::kF16;
+
+  constexpr int64_t staged_bytes() const {
+    const int rows =
+        operand == Operand::kF32 ? input.count : RoundUp(input.count * TermsOf(operand), 2);
+    return int64_t{rows} * padded_columns * SizeOf(TypeOf(operand));
+  }
 };
 inline constexpr int kStageThreads = 128;
-Kernel StageKernel();  // Takes a JobList<StageJob>.
+Kernel StageKernel(size_t jobs);  // Takes a JobList<StageJob>, or only its start.
 
 // GEMV. Grid: (batch, panels, jobs), so that blocks that read the same weights run side by side.
 struct GemvJob {
   MatrixView matrix;
   const uint8_t* staged = nullptr;
+  unsigned operand_rows = 0;
+  unsigned slices = 0;  // Of the tensor-core kernel's sum: a power of two, at most the tiles.
   const float* staged_scales = nullptr;
   OutputRows output;
-  unsigned operand_rows = 0;
-  unsigned slices = 0;  // Of the tensor-core kernel's sum: at least 1, at most the tiles.
   Activation activation = Activation::kIdentity;
 };
 
@@ -83,11 +91,55 @@ struct BlockShape {
 };
 inline constexpr int kBatchTile = 8;
 inline constexpr std::array<BlockShape, 3> kBlockShapes{{{1, 1}, {1, 2}, {2, 2}}};
+
 inline constexpr int kMaxSlices = 32;
 
+// What a kernel knows of its records when it is compiled. Working their layout out as it runs costs
+// a narrow span more than its weights do, but each kind costs build time.
+enum class Records : uint8_t { kScales16, kScales16AndZeros, kScales32, kScalesAndOffsets32, kAny };
+
+// Whether real checkpoints have this kind often enough for a kernel of its own.
+constexpr bool HasKernel(Element element, int span, Records records) {
+  using enum Element;
+  switch (records) {
+    case Records::kScales16:
+    case Records::kScales16AndZeros:
+      return element == kU4 || element == kU8 || (element < kU4 && span == kTileColumns);
+    case Records::kScales32:
+      return element == kU6 || (span == kTileColumns && (element == kU4 || element == kU8));
+    case Records::kScalesAndOffsets32: return span == 32 && (element == kU4 || element == kU5);
+    default: return true;
+  }
+}
+
+// Replaces what the kind fixes by constants. A format is of the kind if that changes nothing.
+constexpr TileFormat Assuming(Records records, TileFormat format) {
+  if (records == Records::kAny) return format;
+  const FloatType narrow =
+      format.scale_type == FloatType::kF16 ? FloatType::kF16 : FloatType::kBF16;
+  format.scale_type = records >= Records::kScales32 ? FloatType::kF32 : narrow;
+  format.scales_divide = false;
+  format.has_offsets = records == Records::kScalesAndOffsets32;
+  format.zero_bits =
+      records == Records::kScales16AndZeros ? ZeroBits(InfoOf(format.element).bits) : 0;
+  return format;
+}
+
+constexpr int KernelSpan(const TileFormat& format) { return kTileColumns / format.record_spans; }
+
+constexpr Records KernelRecords(const TileFormat& format) {
+  for (int kind = 0;; ++kind) {
+    const auto records = static_cast<Records>(kind);
+    if (HasKernel(format.element, KernelSpan(format), records) &&
+        Assuming(records, format) == format)
+      return records;
+  }
+}
+
 // A thread's register budget, which decides how many warps share a multiprocessor.
-constexpr int RegistersFor(Element element, int span, BlockShape shape) {
-  const bool heavy = InfoOf(element).bits > 8 || (InfoOf(element).bits > 4 && span < 64);
+constexpr int RegistersFor(Element element, int span, Records records, BlockShape shape) {
+  const ElementInfo info = InfoOf(element);
+  const bool heavy = info.bits > 8 || (info.is_integer() && span < 64 && records == Records::kAny);
   if (shape.panels > 1) return heavy ? 168 : 128;
   if (shape.batch_tiles > 1) return heavy ? 128 : 80;
   return heavy ? 80 : 64;
@@ -101,7 +153,7 @@ constexpr int SliceBytes(BlockShape shape) {
 
 // Takes GemvArguments. Null where the element has no exact form in this operand type.
 template <Element kElement>
-Kernel TensorCoreKernel(Operand operand, int span, BlockShape shape);
+Kernel TensorCoreKernel(const TileFormat& format, Operand operand, BlockShape shape);
 
 // The general kernel: any layout, in F32. A block computes one panel for kGeneralBatch rows.
 inline constexpr int kGeneralBatch = 4;

@@ -11,11 +11,9 @@ namespace {
 
 constexpr int kRegistersPerMultiprocessor = 65536;
 
-int KernelSpan(const TileFormat& format) { return std::min(format.span, kTileColumns); }
-
 Kernel FindTensorCoreKernel(const TileFormat& format, Operand operand, BlockShape shape) {
   return VisitElement(format.element, [&](auto element) {
-    return TensorCoreKernel<element()>(operand, KernelSpan(format), shape);
+    return TensorCoreKernel<element()>(format, operand, shape);
   });
 }
 
@@ -23,12 +21,13 @@ Kernel FindTensorCoreKernel(const TileFormat& format, Operand operand, BlockShap
 // memory's latency again.
 int WarpsForOneWave(const TileFormat& format, BlockShape shape, int64_t blocks,
                     int multiprocessors) {
-  const int registers = RegistersFor(format.element, KernelSpan(format), shape);
+  const int registers =
+      RegistersFor(format.element, KernelSpan(format), KernelRecords(format), shape);
   const int resident = kRegistersPerMultiprocessor / (registers * kWarpSize);
   const int64_t warps = resident / CeilDiv(blocks, multiprocessors);
+  if (warps >= 2) return static_cast<int>(std::bit_floor<uint64_t>(warps));
   // Where there are several waves anyway, long rows need more warps or the last wave is ragged.
-  const int fewest = format.tiles >= 64 ? 8 : 4;
-  return std::max(fewest, static_cast<int>(std::bit_floor<uint64_t>(warps)));
+  return format.tiles >= 64 * shape.batch_tiles ? 8 : 4;
 }
 
 int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
@@ -43,13 +42,13 @@ int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
 // Larger blocks read the input less often, and smaller ones fill the device.
 BlockShape ChooseBlockShape(const TileFormat& format, std::span<const GemvJob> jobs,
                             unsigned operand_rows, int multiprocessors) {
-  constexpr int kTilesToShareInput = 128;  // Per multiprocessor.
   const auto [small, tall, large] = kBlockShapes;
-  const int64_t blocks = CountBlocks(jobs, tall);
-  if (operand_rows <= kBatchTile || 2 * blocks <= multiprocessors) return small;
-  const bool plenty = blocks > multiprocessors &&
-                      blocks * format.tiles >= int64_t{kTilesToShareInput} * multiprocessors;
-  return plenty ? large : tall;
+  const int64_t turns = CeilDiv(CountBlocks(jobs, tall), multiprocessors);
+  if (operand_rows <= kBatchTile || turns == 1) return small;
+  // After an odd count, pairs of panels would leave some multiprocessors with one more.
+  if (turns <= 16) return turns % 2 == 0 ? large : tall;
+  constexpr int kInputInL1 = 16 * 64;  // Rows times tiles.
+  return operand_rows * format.tiles <= kInputInL1 ? tall : large;
 }
 
 template <typename Job, typename Projection>
@@ -76,7 +75,7 @@ Operand ChooseOperand(const TileFormat& format, FloatType input) {
 unsigned ChooseSlices(const TileFormat& format, int rows, int multiprocessors) {
   const int warps =
       WarpsForOneWave(format, kBlockShapes.front(), CeilDiv(rows, kPanelRows), multiprocessors);
-  return std::min({warps, kMaxSlices, format.tiles});
+  return std::bit_floor<unsigned>(std::min(std::clamp(warps, 4, kMaxSlices), format.tiles));
 }
 
 KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
@@ -93,8 +92,8 @@ KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const G
 
   const BlockShape shape = ChooseBlockShape(format, jobs, operand_rows, multiprocessors);
   const unsigned slices = std::ranges::min_element(jobs, {}, &GemvJob::slices)->slices;
-  unsigned warps = WarpsForOneWave(format, shape, CountBlocks(jobs, shape), multiprocessors);
-  warps = CeilDiv(slices, CeilDiv(slices, warps));  // The fewest that take no more turns.
+  const unsigned warps = std::min<unsigned>(
+      slices, WarpsForOneWave(format, shape, CountBlocks(jobs, shape), multiprocessors));
   return {FindTensorCoreKernel(format, operand, shape),
           {grid(shape.batch_tiles * kBatchTile, shape.panels),
            {kWarpSize, warps},
@@ -104,7 +103,7 @@ KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const G
 KernelPlan PlanStage(std::span<const StageJob> jobs) {
   const dim3 grid(CeilDiv(Largest(jobs, &StageJob::padded_columns), kStageThreads * kRunLength),
                   Largest(jobs, [](const StageJob& job) { return job.input.count; }), jobs.size());
-  return {StageKernel(), {grid, kStageThreads}};
+  return {StageKernel(jobs.size()), {grid, kStageThreads}};
 }
 
 KernelPlan PlanDequantize(const DequantizeArguments& arguments) {
@@ -122,7 +121,8 @@ void LoadKernels(const TileFormat& format) {
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
           "load a kernel");
   };
-  load(StageKernel());
+  load(StageKernel(1));
+  load(StageKernel(kMaxJobs));
   load(MixKernel());
   load(GeneralKernel(format.element));
   load(DequantizeKernel(format.element));

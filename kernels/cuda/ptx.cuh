@@ -52,6 +52,13 @@ __device__ inline uint32_t MaskAndOr(uint32_t bits, uint32_t mask, uint32_t rest
   return result;
 }
 
+// The bits of `set` where the mask is set, and those of `clear` elsewhere.
+__device__ inline uint32_t Blend(uint32_t mask, uint32_t set, uint32_t clear) {
+  uint32_t result = 0;
+  asm("lop3.b32 %0, %1, %2, %3, 0xe4;" : "=r"(result) : "r"(set), "r"(clear), "r"(mask));
+  return result;
+}
+
 // One instruction, and within one unit in the last place. Neither side may be subnormal.
 __device__ inline float Reciprocal(float value) {
   float result = 0;

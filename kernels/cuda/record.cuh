@@ -1,8 +1,9 @@
-// A lane's share of a record in the main loop: the parameters of two neighbouring rows.
+// A lane's share of a record in the main loop: two neighbouring rows' parameters for a whole tile.
 //
-// Their types are known only at run time. Loading is kept apart from decoding, and neither
-// branches, so that all of a tile's loads are in flight together.
+// Loading is kept apart from decoding, so that all of a tile's loads are in flight together.
 #pragma once
+
+#include <algorithm>
 
 #include "kernels/cuda/floats.cuh"
 #include "kernels/cuda/ptx.cuh"
@@ -10,68 +11,109 @@
 
 namespace qlinear::cuda {
 
-// Two scales or two offsets, as stored.
-template <Element kElement>
-class RawPair {
+// In as few instructions as there can be.
+template <int kBytes>
+__device__ void LoadBytes(const uint8_t* from, uint32_t* to) {
+  if constexpr (kBytes == 1) {
+    *to = __ldca(from);
+  } else if constexpr (kBytes == 2) {
+    *to = __ldca(&As<uint16_t>(from));
+  } else if constexpr (kBytes == 4) {
+    *to = __ldca(&As<uint32_t>(from));
+  } else if constexpr (kBytes == 8) {
+    const uint2 words = __ldca(&As<uint2>(from));
+    to[0] = words.x;
+    to[1] = words.y;
+  } else {
+#pragma unroll
+    for (int i = 0; i < kBytes / 16; ++i) {
+      const uint4 words = __ldca(&As<uint4>(from) + i);
+      memcpy(to + 4 * i, &words, sizeof(words));
+    }
+  }
+}
+
+// Two scales, or two offsets, for each span, as stored.
+template <Element kElement, int kSpans>
+class StoredPairs {
  public:
-  __device__ void Load(const TileFormat& format, const uint8_t* values, unsigned row_pair) {
-    if constexpr (InfoOf(kElement).has_byte_scales()) {
-      first_ = __ldca(reinterpret_cast<const uint16_t*>(values) + row_pair);
+  __device__ void Load(FloatType type, const uint8_t* values) {
+    if constexpr (kAreBytes) {
+      LoadBytes<2 * kSpans>(values, words_);
+    } else if (type == FloatType::kF32) {
+      LoadBytes<8 * kSpans>(values, words_);
     } else {
-      const bool wide = format.scale_type == FloatType::kF32;
-      const auto* words = reinterpret_cast<const uint32_t*>(values + row_pair * (wide ? 8 : 4));
-      first_ = __ldca(words);
-      second_ = wide ? __ldca(words + 1) : 0;
+      LoadBytes<4 * kSpans>(values, words_);
     }
   }
 
-  __device__ float2 values(const TileFormat& format) const {
-    if constexpr (InfoOf(kElement).has_byte_scales()) {
-      if (format.scale_type == FloatType::kE4M3) {
-        return __half22float2(__nv_cvt_fp8x2_to_halfraw2(first_, __NV_E4M3));
-      }
-      return {FromE8M0(first_ & 0xff), FromE8M0(first_ >> 8)};
+  __device__ float2 At(FloatType type, int span) const {
+    if constexpr (kAreBytes) {
+      const uint32_t pair = words_[span / 2] >> span % 2 * 16;
+      if (type == FloatType::kE8M0) return {FromE8M0(pair & 0xff), FromE8M0(pair >> 8 & 0xff)};
+      return __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
     } else {
-      if (format.scale_type == FloatType::kF16) return __half22float2(BitCast<half2>(first_));
-      const bool wide = format.scale_type == FloatType::kF32;
-      return {__uint_as_float(wide ? first_ : first_ << 16),
-              __uint_as_float(wide ? second_ : first_ & 0xffff0000)};
+      if (type == FloatType::kF32)
+        return {__uint_as_float(words_[2 * span]), __uint_as_float(words_[2 * span + 1])};
+      if (type == FloatType::kF16) return __half22float2(BitCast<half2>(words_[span]));
+      return {__uint_as_float(words_[span] << 16), __uint_as_float(words_[span] & 0xffff0000)};
     }
   }
 
  private:
-  uint32_t first_ = 0;
-  uint32_t second_ = 0;
+  static constexpr bool kAreBytes = InfoOf(kElement).has_byte_scales();
+
+  uint32_t words_[2 * kSpans] = {};
 };
 
-template <Element kElement>
-class RowPairParameters {
+template <Element kElement, int kSpans>
+class Parameters {
  public:
-  __device__ void Load(const TileFormat& format, const uint8_t* record, unsigned row_pair) {
-    scales_.Load(format, record, row_pair);
-    if constexpr (InfoOf(kElement).is_integer()) {
-      using Zeros = std::conditional_t<kZeroBits == 4, uint8_t, uint16_t>;
-      zeros_ = format.zero_bits == 0
-                   ? format.zero * (1U + (1U << kZeroBits))
-                   : __ldca(reinterpret_cast<const Zeros*>(record + format.zeros_at) + row_pair);
-    }
+  // Where a lane's share of a panel's first record lies.
+  struct Source {
+    const uint8_t* scales;
+    const uint8_t* zeros;
+  };
+
+  static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row) {
+    const unsigned slot = row * kSpans;
+    Source source{record + slot * SizeOf(format.scale_type),
+                  record + (format.zeros_at() + slot * kZeroBits / 8)};
+    KeepInRegisters(source.scales);
+    KeepInRegisters(source.zeros);
+    return source;
   }
 
-  __device__ uint32_t zero(int row) const {
-    return row == 0 ? zeros_ & ((1U << kZeroBits) - 1) : zeros_ >> kZeroBits;
+  __device__ void Load(const TileFormat& format, const Source& source, unsigned tile) {
+    const uint64_t skip = uint64_t{tile} * (format.records == 1 ? 0U : format.record_bytes());
+    scales_.Load(format.scale_type, source.scales + skip);
+    if (format.has_offsets)
+      offsets_.Load(format.scale_type, source.scales + skip + format.offsets_at());
+    if (format.zero_bits != 0) LoadBytes<kSpans * kZeroBits / 4>(source.zeros + skip, zeros_);
   }
 
-  __device__ float2 scales(const TileFormat& format) const {
-    const float2 stored = scales_.values(format);
-    if (!InfoOf(kElement).is_integer() || !format.scales_divide) return stored;
+  __device__ uint32_t zero(const TileFormat& format, int span, int row) const {
+    if (format.zero_bits == 0) return format.zero;
+    const int bit = (2 * span + row) * kZeroBits;
+    return zeros_[bit / 32] >> bit % 32 & ((1U << kZeroBits) - 1);
+  }
+
+  __device__ float2 scales(const TileFormat& format, int span) const {
+    const float2 stored = scales_.At(format.scale_type, span);
+    if (!format.scales_divide) return stored;
     return {Reciprocal(stored.x), Reciprocal(stored.y)};
+  }
+
+  __device__ float2 offsets(const TileFormat& format, int span) const {
+    return offsets_.At(format.scale_type, span);
   }
 
  private:
   static constexpr int kZeroBits = ZeroBits(InfoOf(kElement).bits);
 
-  RawPair<kElement> scales_;
-  uint32_t zeros_ = 0;
+  StoredPairs<kElement, kSpans> scales_;
+  StoredPairs<kElement, kSpans> offsets_;
+  uint32_t zeros_[CeilDiv(kSpans * kZeroBits, 16)] = {};
 };
 
 }  // namespace qlinear::cuda

@@ -41,12 +41,14 @@ DeviceMemory AllocateOnDevice(int64_t bytes, const void* contents) {
   Check(cudaMallocAsync(&address, bytes, cudaStreamPerThread),
         fmt::format("allocate {} bytes", bytes));
   DeviceMemory memory(static_cast<uint8_t*>(address), releaser);
-  if (contents != nullptr) {
-    Check(cudaMemcpyAsync(address, contents, bytes, cudaMemcpyHostToDevice, cudaStreamPerThread),
-          "upload");
-  }
-  Check(cudaStreamSynchronize(cudaStreamPerThread), "upload");
+  Check(cudaStreamSynchronize(cudaStreamPerThread), "allocate");
+  if (contents != nullptr) CopyToDevice(memory.get(), contents, bytes);
   return memory;
+}
+
+void CopyToDevice(uint8_t* to, const void* from, int64_t bytes) {
+  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, cudaStreamPerThread), "upload");
+  Check(cudaStreamSynchronize(cudaStreamPerThread), "upload");
 }
 
 void Launch(Kernel kernel, const LaunchShape& shape, const void* argument, cudaStream_t stream,

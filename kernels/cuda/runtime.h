@@ -35,6 +35,8 @@ struct PoolReleaser {
 using DeviceMemory = std::unique_ptr<uint8_t, PoolReleaser>;
 // On the current device. Filled from `contents`, unless that is null.
 DeviceMemory AllocateOnDevice(int64_t bytes, const void* contents = nullptr);
+// Waits for the copy, but for no kernel.
+void CopyToDevice(uint8_t* to, const void* from, int64_t bytes);
 
 struct LaunchShape {
   dim3 grid;

@@ -1,6 +1,6 @@
 // Brings input rows to a product: from host memory or from an earlier product, through any gate,
 // into the operand type and the matrix's column order. This kernel is also the upload.
-#include "kernels/cuda/job.cuh"
+#include "kernels/cuda/floats.cuh"
 #include "kernels/cuda/ptx.cuh"
 
 namespace qlinear::cuda {
@@ -23,26 +23,34 @@ __device__ void ReadRun(const StageJob& job, const uint8_t* row, int first, Run&
   }
 }
 
-__device__ void WriteRun(const StageJob& job, FloatType type, int row, int first, const Run& run) {
-  const OutputRows staged{job.staged, job.padded_columns, type};
-  if (job.position_of_column == nullptr) {
-    StoreRun(type, staged.At(row, first), run);
-    return;
-  }
+using Positions = int32_t[kRunLength];
+
+__device__ void WriteRun(const StageJob& job, FloatType type, int row, const Positions& positions,
+                         const Run& run) {
+  const auto address = [&](int position) {
+    return job.staged + SizeOf(type) * (job.operand == Operand::kF32
+                                            ? int64_t{row} * job.padded_columns + position
+                                            : PairedIndex(row, position, job.padded_columns));
+  };
+  if (job.position_of_column == nullptr) return StoreRun(type, address(positions[0]), run);
 #pragma unroll
-  for (int i = 0; i < kRunLength; ++i) {
-    Store(type, staged.At(row, job.position_of_column[first + i]), run[i]);
-  }
+  for (int i = 0; i < kRunLength; ++i) Store(type, address(positions[i]), run[i]);
 }
 
+template <int kJobs>
 __global__ void __launch_bounds__(kStageThreads)
-    Stage(const __grid_constant__ JobList<StageJob> jobs) {
+    Stage(const __grid_constant__ std::array<StageJob, kJobs> jobs) {
   LetNextKernelStart();
-  const StageJob job = LoadJob(jobs);
+  const StageJob& job = jobs[blockIdx.z];
   const int row = static_cast<int>(blockIdx.y);
   const int first = static_cast<int>(blockIdx.x * kStageThreads + threadIdx.x) * kRunLength;
   if (row >= job.input.count || first >= job.padded_columns) return;
   const int source_row = job.input.SourceRow(row);
+  alignas(16) Positions positions{first};
+  if (job.position_of_column != nullptr) {
+    LoadOnce(job.position_of_column + first, As<uint4>(positions));
+    LoadOnce(job.position_of_column + first + 4, As<uint4>(positions + 4));
+  }
   WaitForPreviousKernel();
 
   Run run;
@@ -51,7 +59,7 @@ __global__ void __launch_bounds__(kStageThreads)
     job.staged_scales[row] = job.input.scales[source_row];
   }
   if (job.operand != Operand::kSplitBF16) {
-    WriteRun(job, TypeOf(job.operand), row, first, run);
+    WriteRun(job, TypeOf(job.operand), row, positions, run);
     return;
   }
   // The clamp keeps the largest floats from rounding to infinity. The low term carries any NaN.
@@ -62,12 +70,14 @@ __global__ void __launch_bounds__(kStageThreads)
     high[i] = __float2bfloat16_rn(fminf(fmaxf(run[i], -kLargestBF16), kLargestBF16));
     run[i] -= high[i];
   }
-  WriteRun(job, FloatType::kBF16, 2 * row, first, high);
-  WriteRun(job, FloatType::kBF16, 2 * row + 1, first, run);
+  WriteRun(job, FloatType::kBF16, 2 * row, positions, high);
+  WriteRun(job, FloatType::kBF16, 2 * row + 1, positions, run);
 }
 
 }  // namespace
 
-Kernel StageKernel() { return AddressOf(Stage); }
+Kernel StageKernel(size_t jobs) {
+  return jobs == 1 ? AddressOf(Stage<1>) : AddressOf(Stage<kMaxJobs>);
+}
 
 }  // namespace qlinear::cuda

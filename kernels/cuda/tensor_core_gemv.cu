@@ -4,42 +4,56 @@
 namespace qlinear::cuda {
 namespace {
 
-template <Element kElement, typename Pair, int kSpan, size_t kIndex = 0>
-Kernel ForShape(BlockShape shape) {
-  if constexpr (kIndex == kBlockShapes.size()) {
+// The first kernel that `find` gives for a constant below kCount, or null.
+template <int kCount, int kIndex = 0>
+Kernel FirstOf(const auto& find) {
+  if constexpr (kIndex == kCount) {
     return nullptr;
   } else {
-    constexpr BlockShape kShape = kBlockShapes[kIndex];
-    if (shape != kShape) return ForShape<kElement, Pair, kSpan, kIndex + 1>(shape);
-    return AddressOf(TensorCoreGemv<kElement, Pair, kSpan, kShape.panels, kShape.batch_tiles>);
+    const Kernel kernel = find(std::integral_constant<int, kIndex>());
+    return kernel != nullptr ? kernel : FirstOf<kCount, kIndex + 1>(find);
   }
 }
 
-template <Element kElement, typename Pair, int kSpan = kTileColumns>
-Kernel ForSpan(int span, BlockShape shape) {
-  if constexpr ((InfoOf(kElement).tuned_spans & kSpan) != 0) {
-    if (span == kSpan) return ForShape<kElement, Pair, kSpan>(shape);
-  }
-  if constexpr (kSpan > 16) {
-    return ForSpan<kElement, Pair, kSpan / 2>(span, shape);
-  } else {
+template <Element kElement, typename Pair, int kSpan, Records kRecords>
+Kernel ForShape(BlockShape shape) {
+  return FirstOf<kBlockShapes.size()>([&](auto index) {
+    constexpr BlockShape kShape = kBlockShapes[index()];
+    using Sum = WarpSum<kElement, Pair, kSpan, kRecords, kShape.panels, kShape.batch_tiles>;
+    return shape == kShape ? AddressOf(TensorCoreGemv<Sum>) : nullptr;
+  });
+}
+
+template <Element kElement, typename Pair>
+Kernel ForFormat(const TileFormat& format, BlockShape shape) {
+  constexpr int kSpans = 4;
+  constexpr int kKinds = static_cast<int>(Records::kAny) + 1;
+  return FirstOf<kSpans * kKinds>([&](auto index) -> Kernel {
+    constexpr int kSpan = kTileColumns >> index() / kKinds;
+    constexpr auto kRecords = static_cast<Records>(index() % kKinds);
+    if constexpr ((InfoOf(kElement).tuned_spans & kSpan) != 0 &&
+                  HasKernel(kElement, kSpan, kRecords)) {
+      if (KernelSpan(format) == kSpan && KernelRecords(format) == kRecords) {
+        return ForShape<kElement, Pair, kSpan, kRecords>(shape);
+      }
+    }
     return nullptr;
-  }
+  });
 }
 
 }  // namespace
 
 template <Element kElement>
-Kernel TensorCoreKernel(Operand operand, int span, BlockShape shape) {
+Kernel TensorCoreKernel(const TileFormat& format, Operand operand, BlockShape shape) {
   if constexpr (kElement != Element::kBF16) {
-    if (operand == Operand::kF16) return ForSpan<kElement, half2>(span, shape);
+    if (operand == Operand::kF16) return ForFormat<kElement, half2>(format, shape);
   }
   if constexpr (kElement != Element::kF16) {
-    if (operand != Operand::kF16) return ForSpan<kElement, nv_bfloat162>(span, shape);
+    if (operand != Operand::kF16) return ForFormat<kElement, nv_bfloat162>(format, shape);
   }
   return nullptr;
 }
 
-template Kernel TensorCoreKernel<Element::QLINEAR_ELEMENT>(Operand, int, BlockShape);
+template Kernel TensorCoreKernel<Element::QLINEAR_ELEMENT>(const TileFormat&, Operand, BlockShape);
 
 }  // namespace qlinear::cuda

@@ -17,12 +17,13 @@ struct GroupParameters {
 __device__ __noinline__ inline GroupParameters LoadParameters(const TileFormat& format,
                                                               const uint8_t* records, int row,
                                                               int position) {
-  const uint8_t* record = records + format.RecordOffset(row, format.SpanAt(position));
-  const int slot = format.Slot(row);
+  const int span = format.SpanAt(position);
+  const uint8_t* record = records + format.RecordOffset(row, span);
+  const int slot = format.Slot(row, span);
   const float scale = Load(format.scale_type, record, slot);
   return {format.scales_divide ? 1 / scale : scale,
           static_cast<float>(format.ZeroPoint(record, slot)),
-          format.has_offsets ? Load(format.scale_type, record + format.offsets_at, slot) : 0};
+          format.has_offsets ? Load(format.scale_type, record + format.offsets_at(), slot) : 0};
 }
 
 // Calls `visit(half, position, run)` for each run of this lane's weights in a tile: `half` says

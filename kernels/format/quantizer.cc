@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/memory.h"
 
 namespace qlinear {
 namespace {
@@ -160,7 +161,7 @@ Quantized Quantize(const QuantizedMatrix& dense, const QuantizeScheme& scheme) {
   QuantizedMatrix matrix{.element = scheme.element,
                          .rows = dense.rows,
                          .columns = dense.columns,
-                         .codes = Bytes(dense.rows * dense.columns),
+                         .codes = Zeroed<Bytes>(dense.rows * dense.columns),
                          .group_columns = group_size,
                          .scales = FloatArray::From(parameters.scales, type),
                          .zero = static_cast<uint8_t>(grid.zero()),

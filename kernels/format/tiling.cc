@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "base/arithmetic.h"
+#include "base/memory.h"
 
 namespace qlinear {
 namespace {
@@ -15,7 +16,12 @@ constexpr int64_t kSectionAlignment = 16;
 // The widest span that the tensor-core loop has for these groups, or 0.
 int TunedSpan(const QuantizedMatrix& matrix) {
   const ElementInfo info = InfoOf(matrix.element);
-  if (info.has_byte_scales() != (SizeOf(matrix.scales.type) == 1)) return 0;
+  if (info.has_byte_scales()) {
+    const int span = matrix.scales.type == ByteScaleType(16) ? 16 : 32;
+    const bool fits = matrix.group_columns % span == 0;
+    return fits && matrix.scales.type == ByteScaleType(span) ? span : 0;
+  }
+  if (SizeOf(matrix.scales.type) == 1) return 0;
   if (matrix.column_groups() == 1 && (info.tuned_spans & kTileColumns) != 0) return kWholeRow;
   for (int span = kTileColumns; span > 0; span /= 2) {
     if ((info.tuned_spans & span) != 0 && matrix.group_columns % span == 0) return span;
@@ -43,15 +49,11 @@ TileFormat ChooseFormat(const QuantizedMatrix& matrix, TileOrder order) {
     format.span = matrix.column_groups() == 1 ? kWholeRow : static_cast<int>(matrix.group_columns);
     // Groups that run down the columns would dwarf the codes if every row had its own copy.
     if (matrix.group_rows > 1 && format.span < 16) {
-      format.slots = 1;
+      format.rows_share_slot = true;
       format.record_rows = static_cast<int>(matrix.group_rows);
     }
   }
-  format.offsets_at = format.slots * SizeOf(format.scale_type);
-  format.zeros_at = format.offsets_at * (has_offsets ? 2 : 1);
-  format.record_bytes = RoundUp(format.zeros_at + CeilDiv(format.slots * format.zero_bits, 8),
-                                SizeOf(format.scale_type));
-  if (format.tuned) format.record_bytes_per_tile = kTileColumns / format.span * format.record_bytes;
+  if (format.tuned) format.record_spans = std::max(kTileColumns / format.span, 1);
   return format;
 }
 
@@ -102,25 +104,24 @@ void WriteRecords(const QuantizedMatrix& matrix, const TileFormat& format,
   const FloatArray scales = in_scale_type(matrix.scales);
   const FloatArray offsets = in_scale_type(matrix.offsets);
   const int64_t size = SizeOf(format.scale_type);
-  const int step = format.record_rows / format.slots;
+  const int step = format.rows_share_slot ? format.record_rows : 1;
 
   for (int row = 0; row < RoundUp<int64_t>(matrix.rows, format.record_rows); row += step) {
     // Padding repeats real parameters: a zero might be divided by.
     const int64_t first =
         std::min<int64_t>(row, matrix.rows - 1) / matrix.group_rows * matrix.column_groups();
-    const int slot = format.Slot(row);
-    uint8_t* record = records + format.RecordOffset(row, 0);
-    for (const int32_t group : group_of_span) {
-      const int64_t index = first + group;
+    for (int span = 0; span < std::ssize(group_of_span); ++span) {
+      const int64_t index = first + group_of_span[span];
+      uint8_t* record = records + format.RecordOffset(row, span);
+      const int slot = format.Slot(row, span);
       std::copy_n(&scales.bytes[index * size], size, record + slot * size);
       if (format.has_offsets) {
-        std::copy_n(&offsets.bytes[index * size], size, record + format.offsets_at + slot * size);
+        std::copy_n(&offsets.bytes[index * size], size, record + format.offsets_at() + slot * size);
       }
       if (format.zero_bits != 0) {
         const int bit = slot * format.zero_bits;
-        record[format.zeros_at + bit / 8] |= matrix.zeros[index] << bit % 8;
+        record[format.zeros_at() + bit / 8] |= matrix.zeros[index] << bit % 8;
       }
-      record += format.record_bytes;
     }
   }
 }
@@ -128,16 +129,17 @@ void WriteRecords(const QuantizedMatrix& matrix, const TileFormat& format,
 // Packs the tile whose first code is `codes`, in rows that are `pitch` apart.
 template <typename Order, int kBits, typename CodeType>
 void PackTile(const CodeType* codes, int64_t pitch, uint8_t* tile) {
-  constexpr Plane kLow = LowPlane(kBits);
-  constexpr Plane kHigh = HighPlane(kBits);
   for (int fragment = 0; fragment < kTileFragments; ++fragment) {
     const CodeType* origin = codes + Order::Row(fragment, 0) * pitch + Order::Column(fragment, 0);
     std::array<uint32_t, FragmentWords(kBits)> words{};
-#pragma GCC unroll 64
-    for (int i = 0; i < kFragmentCodes; ++i) {
-      const uint32_t code = origin[Order::Row(0, i) * pitch + Order::Column(0, i)];
-      words[kLow.Word(i)] |= (code & kLow.mask()) << kLow.Shift(i);
-      if constexpr (kHigh.width > 0) words[kHigh.Word(i)] |= code >> kLow.width << kHigh.Shift(i);
+#pragma GCC unroll 32
+    for (int pair = 0; pair < kFragmentCodes / 2; ++pair) {
+      const CodeType* both = origin + Order::Row(0, 2 * pair) * pitch + Order::Column(0, 2 * pair);
+      for (int index = 0; index < MostPieces(kBits); ++index) {
+        const Piece piece = PieceOf(kBits, pair, index);
+        const auto bits = [&](uint32_t code) { return code >> piece.first_bit & piece.mask(); };
+        words[piece.word] |= (bits(both[0]) | bits(both[1]) << 16) << piece.shift;
+      }
     }
     for (int word = 0; word < FragmentWords(kBits); ++word) {
       StoreAs<uint32_t>(tile, Order::WordIndex(kBits, fragment, word), words[word]);
@@ -146,28 +148,32 @@ void PackTile(const CodeType* codes, int64_t pitch, uint8_t* tile) {
 }
 
 template <typename Order, int kBits>
-void WriteCodes(const QuantizedMatrix& matrix, const MatrixLayout& layout, uint8_t* tiles) {
+void WriteCodes(const CodeSource& source, const MatrixLayout& layout,
+                const TiledMatrix::Sink& sink) {
   using CodeType =
       std::conditional_t<kBits <= 8, uint8_t, std::conditional_t<kBits == 16, uint16_t, uint32_t>>;
   const int64_t pitch = layout.format.padded_columns();
-  const int64_t columns = matrix.columns;
+  const int64_t columns = layout.columns;
   const int32_t* positions = layout.position_of_column.data();
   std::vector<CodeType> panel(kPanelRows * pitch);
+  Bytes tiles(int64_t{layout.format.tiles} * TileBytes(kBits));
 
-  for (int64_t first = 0; first < matrix.rows; first += kPanelRows) {
-    for (int64_t row = first; row < std::min(first + kPanelRows, matrix.rows); ++row) {
-      const uint8_t* from = &matrix.codes[row * columns * sizeof(CodeType)];
-      CodeType* to = &panel[(row - first) * pitch];
+  for (int64_t first = 0; first < layout.rows; first += kPanelRows) {
+    const int64_t rows = std::min<int64_t>(kPanelRows, layout.rows - first);
+    const std::span<const uint8_t> codes = source(first, rows);
+    for (int64_t row = 0; row < rows; ++row) {
+      const uint8_t* from = &codes[row * columns * sizeof(CodeType)];
+      CodeType* to = &panel[row * pitch];
       if (layout.position_of_column.empty()) {
         std::memcpy(to, from, columns * sizeof(CodeType));
       } else {
         for (int64_t k = 0; k < columns; ++k) to[positions[k]] = LoadAs<CodeType>(from, k);
       }
     }
-    for (int64_t column = 0; column < pitch; column += kTileColumns) {
-      PackTile<Order, kBits>(&panel[column], pitch, tiles);
-      tiles += TileBytes(kBits);
+    for (int64_t tile = 0; tile < layout.format.tiles; ++tile) {
+      PackTile<Order, kBits>(&panel[tile * kTileColumns], pitch, &tiles[tile * TileBytes(kBits)]);
     }
+    sink(tiles);
   }
 }
 
@@ -189,12 +195,19 @@ std::vector<int32_t> MatrixLayout::ColumnAtPosition() const {
   return inverse;
 }
 
-TiledMatrix Tile(const QuantizedMatrix& matrix, TileOrder order) {
+TiledMatrix Tile(const QuantizedMatrix& matrix, TileOrder order, CodeSource source) {
+  if (!source) {
+    source = [&matrix](int64_t first_row, int64_t rows) {
+      const int64_t pitch = matrix.columns * InfoOf(matrix.element).code_bytes();
+      return std::span(matrix.codes).subspan(first_row * pitch, rows * pitch);
+    };
+  }
   TileFormat format = ChooseFormat(matrix, order);
   ColumnOrder columns = OrderColumns(matrix, format);
   format.tiles = CeilDiv(columns.positions, kTileColumns);
-  format.spans = CeilDiv(format.padded_columns(), format.span);
-  columns.group_of_span.resize(format.spans, int32_t{columns.group_of_span.back()});
+  const int spans = CeilDiv(format.padded_columns(), format.span);
+  format.records = spans / format.record_spans;
+  columns.group_of_span.resize(spans, int32_t{columns.group_of_span.back()});
 
   MatrixLayout layout{.format = format,
                       .rows = static_cast<int>(matrix.rows),
@@ -208,18 +221,28 @@ TiledMatrix Tile(const QuantizedMatrix& matrix, TileOrder order) {
   layout.bias_at = layout.records_at + RoundUp(record_bytes, kSectionAlignment);
   layout.bytes = layout.bias_at + std::ssize(matrix.bias) * SizeOf(FloatType::kF32);
 
-  Bytes block(layout.bytes);
-  VisitElement(matrix.element, [&](auto element) {
-    constexpr int kBits = InfoOf(element).bits;
-    if (order == TileOrder::kTensorCore) {
-      WriteCodes<TensorCoreOrder, kBits>(matrix, layout, block.data());
-    } else {
-      WriteCodes<SimdOrder, kBits>(matrix, layout, block.data());
-    }
-  });
-  WriteRecords(matrix, format, columns.group_of_span, block.data() + layout.records_at);
-  Narrow(matrix.bias, FloatType::kF32, block.data() + layout.bias_at);
-  return {std::move(layout), std::move(block)};
+  const auto write = [=, &matrix,
+                      groups = std::move(columns.group_of_span)](const TiledMatrix::Sink& sink) {
+    VisitElement(matrix.element, [&](auto element) {
+      constexpr int kBits = InfoOf(element).bits;
+      if (order == TileOrder::kTensorCore)
+        return WriteCodes<TensorCoreOrder, kBits>(source, layout, sink);
+      WriteCodes<SimdOrder, kBits>(source, layout, sink);
+    });
+    Bytes rest(layout.bytes - layout.records_at);
+    WriteRecords(matrix, format, groups, rest.data());
+    Narrow(matrix.bias, FloatType::kF32, rest.data() + (layout.bias_at - layout.records_at));
+    sink(rest);
+  };
+  return {std::move(layout), write};
+}
+
+Bytes TiledMatrix::Block() const {
+  Bytes block;
+  Reserve(block, layout.bytes);
+  write(
+      [&](std::span<const uint8_t> part) { block.insert(block.end(), part.begin(), part.end()); });
+  return block;
 }
 
 }  // namespace qlinear

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "kernels/format/quantized_matrix.h"
@@ -30,11 +32,20 @@ struct MatrixLayout {
   std::vector<int32_t> ColumnAtPosition() const;
 };
 
+// The block is made as it is asked for, so that the host never has to hold it beside the matrix.
 struct TiledMatrix {
+  using Sink = std::function<void(std::span<const uint8_t>)>;
+
   MatrixLayout layout;
-  Bytes block;
+  std::function<void(const Sink&)> write;  // Gives the block in consecutive parts.
+
+  Bytes Block() const;
 };
 
-TiledMatrix Tile(const QuantizedMatrix& matrix, TileOrder order);
+// Gives the codes of some rows, which last until it is asked again. Rows are asked for in order.
+using CodeSource = std::function<std::span<const uint8_t>(int64_t first_row, int64_t rows)>;
+
+// The matrix must outlive any use of `write`. A `source` stands in for its codes.
+TiledMatrix Tile(const QuantizedMatrix& matrix, TileOrder order, CodeSource source = {});
 
 }  // namespace qlinear

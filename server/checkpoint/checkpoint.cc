@@ -44,6 +44,14 @@ QuantizedMatrix ReadDense(const Tensor& weight, Orientation orientation) {
   return QuantizedMatrix::Dense(columns, rows, Transposed(weight.ReadFloats(), rows, columns));
 }
 
+QuantizedMatrix WithBias(QuantizedMatrix matrix, LayerTensors& tensors) {
+  if (const Tensor* bias = tensors.TakeOptional("bias")) {
+    matrix.bias = bias->ExpectShape({matrix.rows}).ReadFloats().Widened();
+  }
+  tensors.ExpectAllTaken();
+  return matrix;
+}
+
 }  // namespace
 
 Checkpoint::Checkpoint(const fs::path& path, const Root& root) {
@@ -85,13 +93,16 @@ Checkpoint::Checkpoint(const fs::path& path, const Root& root) {
 
 QuantizedMatrix Checkpoint::Read(const StoredLayer& layer) const {
   LayerTensors tensors = layer.tensors;
-  QuantizedMatrix matrix = tensors.IsDense() ? ReadDense(tensors.Take("weight"), layer.orientation)
-                                             : read_quantized_(tensors);
-  if (const Tensor* bias = tensors.TakeOptional("bias")) {
-    matrix.bias = bias->ExpectShape({matrix.rows}).ReadFloats().Widened();
-  }
-  tensors.ExpectAllTaken();
-  return matrix;
+  return WithBias(tensors.IsDense() ? ReadDense(tensors.Take("weight"), layer.orientation)
+                                    : read_quantized_(tensors),
+                  tensors);
+}
+
+QuantizedMatrix Checkpoint::ReadOutline(const StoredLayer& layer) {
+  LayerTensors tensors = layer.tensors;
+  const Tensor& weight = tensors.Take("weight");
+  const auto [rows, columns] = weight.MatrixShape(weight.dtype);
+  return WithBias(QuantizedMatrix::Dense(rows, columns, weight.Rows(0, 0).ReadFloats()), tensors);
 }
 
 }  // namespace qlinear

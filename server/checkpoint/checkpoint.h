@@ -28,8 +28,10 @@ class Checkpoint {
   // The names of the tensors that belong to no linear layer, sorted.
   const std::vector<std::string>& other_tensors() const { return contents_.other_tensors; }
 
-  // Thread-safe.
+  // These are thread-safe.
   QuantizedMatrix Read(const StoredLayer& layer) const;
+  // All but the codes, for a dense layer that is stored as [out, in]. They are its "weight".
+  static QuantizedMatrix ReadOutline(const StoredLayer& layer);
 
  private:
   std::string model_type_;

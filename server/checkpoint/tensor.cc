@@ -40,6 +40,13 @@ Tensor Tensor::Slice(int64_t index) const {
   return {name, dtype, Shape(shape.begin() + 1, shape.end()), file, offset + index * step, step};
 }
 
+Tensor Tensor::Rows(int64_t first, int64_t count) const {
+  Tensor rows = Slice(first);
+  rows.shape.insert(rows.shape.begin(), count);
+  rows.bytes *= count;
+  return rows;
+}
+
 FloatArray Tensor::ReadAnyFloats() const {
   const std::optional<FloatType> type = float_type();
   if (!type) Refuse("expected type F16, BF16 or F32, found {}", dtype);

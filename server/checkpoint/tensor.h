@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/memory.h"
 #include "kernels/format/float_type.h"
 #include "server/checkpoint/file.h"
 
@@ -36,10 +37,12 @@ struct Tensor {
   std::optional<FloatType> float_type() const;
   // Item `index` along the first dimension.
   Tensor Slice(int64_t index) const;
+  // Some of the first dimension.
+  Tensor Rows(int64_t first, int64_t count) const;
 
   template <typename T = uint8_t>
   std::vector<T> Read() const {
-    std::vector<T> values(bytes / sizeof(T));
+    auto values = Zeroed<std::vector<T>>(bytes / sizeof(T));
     file->Read(offset, {reinterpret_cast<uint8_t*>(values.data()), values.size() * sizeof(T)});
     return values;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "base/memory.h"
 
 namespace qlinear {
 namespace {
@@ -38,7 +39,7 @@ void UnpackStream(const uint8_t* from, int bits, std::span<uint8_t> to) {
 
 template <bool kHighFirst>
 Bytes UnpackEachRow(std::span<const uint8_t> packed, int64_t rows, int64_t columns, int bits) {
-  Bytes codes(rows * columns);
+  auto codes = Zeroed<Bytes>(rows * columns);
   const int64_t pitch = std::ssize(packed) / rows;
   for (int64_t row = 0; row < rows; ++row) {
     UnpackStream<kHighFirst>(&packed[row * pitch], bits,
@@ -47,9 +48,9 @@ Bytes UnpackEachRow(std::span<const uint8_t> packed, int64_t rows, int64_t colum
   return codes;
 }
 
-// In blocks, so that both sides stay in the cache.
+// From rows that are `pitch` items apart. In blocks, so that both sides stay in the cache.
 template <typename Item>
-void Transpose(const uint8_t* from, int64_t rows, int64_t columns, uint8_t* to) {
+void Transpose(const uint8_t* from, int64_t rows, int64_t columns, int64_t pitch, uint8_t* to) {
   constexpr int64_t kBlockRows = 8;
   constexpr int64_t kBlockColumns = 256;
   for (int64_t first_column = 0; first_column < columns; first_column += kBlockColumns) {
@@ -58,7 +59,7 @@ void Transpose(const uint8_t* from, int64_t rows, int64_t columns, uint8_t* to) 
       const int64_t end_row = std::min(first_row + kBlockRows, rows);
       for (int64_t column = first_column; column < end_column; ++column) {
         for (int64_t row = first_row; row < end_row; ++row) {
-          StoreAs<Item>(to, column * rows + row, LoadAs<Item>(from, row * columns + column));
+          StoreAs<Item>(to, column * rows + row, LoadAs<Item>(from, row * pitch + column));
         }
       }
     }
@@ -77,15 +78,28 @@ Bytes UnpackRowsHighFirst(std::span<const uint8_t> packed, int64_t rows, int64_t
 }
 
 Bytes UnpackWordColumns(std::span<const uint8_t> packed, int64_t rows, int64_t columns, int bits) {
-  return UnpackRows(Transposed(packed, std::ssize(packed) / 4 / rows, rows), rows, columns, bits);
+  const int64_t words = std::ssize(packed) / 4 / rows;
+  // A few rows at a time, so that they are still in the cache when they are unpacked.
+  constexpr int64_t kBand = 64;
+  auto codes = Zeroed<Bytes>(rows * columns);
+  Bytes band(std::min(kBand, rows) * words * 4);
+  for (int64_t first = 0; first < rows; first += kBand) {
+    const int64_t count = std::min(kBand, rows - first);
+    Transpose<uint32_t>(&packed[4 * first], words, count, rows, band.data());
+    for (int64_t row = 0; row < count; ++row) {
+      UnpackStream<false>(&band[row * words * 4], bits,
+                          std::span(codes).subspan((first + row) * columns, columns));
+    }
+  }
+  return codes;
 }
 
 Bytes Transposed(std::span<const uint8_t> items, int64_t rows, int64_t columns) {
-  Bytes result(items.size());
+  auto result = Zeroed<Bytes>(items.size());
   switch (std::ssize(items) / (rows * columns)) {
-    case 1: Transpose<uint8_t>(items.data(), rows, columns, result.data()); break;
-    case 2: Transpose<uint16_t>(items.data(), rows, columns, result.data()); break;
-    default: Transpose<uint32_t>(items.data(), rows, columns, result.data());
+    case 1: Transpose<uint8_t>(items.data(), rows, columns, columns, result.data()); break;
+    case 2: Transpose<uint16_t>(items.data(), rows, columns, columns, result.data()); break;
+    default: Transpose<uint32_t>(items.data(), rows, columns, columns, result.data());
   }
   return result;
 }

@@ -64,6 +64,7 @@ class Call {
   std::span<const float> expert_weights;
   absl::InlinedVector<std::string*, 4> outputs;  // The engine appends to these.
 
+  int64_t lane_bytes_per_row = 0;  // The engine notes it, to work it out only once.
   Time deadline = Time::max();
   Time submitted;
   Time started;  // Stays at the epoch if the call never reached the device.

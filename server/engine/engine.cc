@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 #include <utility>
+#include "base/memory.h"
 
 namespace qlinear {
 namespace {
@@ -45,6 +46,7 @@ void Engine::Submit(std::span<Call* const> calls, bool will_poll) {
   absl::InlinedVector<Call*, 16> decode_calls;
   for (Call* call : calls) {
     call->submitted = now;
+    call->lane_bytes_per_row = call->operation.lane_bytes();
     IsBulk(*call) ? SubmitBulk(*call) : decode_calls.push_back(call);
   }
 
@@ -68,7 +70,7 @@ void Engine::Submit(std::span<Call* const> calls, bool will_poll) {
 
 bool Engine::IsBulk(const Call& call) const {
   const Operation& operation = call.operation;
-  return call.rows > kMaxDecodeRows || call.rows * operation.lane_bytes() > options_.lane_bytes ||
+  return call.rows > kMaxDecodeRows || call.rows * call.lane_bytes_per_row > options_.lane_bytes ||
          call.rows * (operation.input_bytes() + operation.reply_bytes()) > kMaxDecodeBytes;
 }
 
@@ -92,22 +94,24 @@ void Engine::Dispatch(Flight& flight, bool will_poll) {
 
 bool Engine::Poll() {
   if (!needs_polling()) return false;
-  const bool landed = TurnLanesAround();
-  return FinishSome() || landed;
-}
-
-bool Engine::TurnLanesAround() {
-  const std::unique_lock driver(driver_mutex_, std::try_to_lock);
-  if (!driver) return false;
-  bool any = false;
-  for (const std::unique_ptr<Flight>& flight : flights_) {
-    if (!flight->polled || !Landed(*flight)) continue;
-    any = true;
-    flight->polled = false;
+  Flight* flight = ClaimLanded();
+  if (flight != nullptr) {
     if (Advance(*flight)) Dispatch(*flight, /*will_poll=*/true);
     --polled_flights_;
   }
-  return any;
+  return FinishSome() || flight != nullptr;
+}
+
+// The search goes round, so that no lane waits for busier ones.
+Flight* Engine::ClaimLanded() {
+  const std::unique_lock asking(asking_mutex_, std::try_to_lock);
+  for (size_t i = 0; asking && i < flights_.size(); ++i) {
+    Flight& flight = *flights_[next_to_ask_++ % flights_.size()];
+    if (!flight.polled || !Landed(flight)) continue;
+    flight.polled = false;
+    return &flight;
+  }
+  return nullptr;
 }
 
 // Not all, so that other threads can take a share.
@@ -182,7 +186,7 @@ void Engine::SubmitBulk(Call& call) {
 }
 
 absl::Status Engine::RunInPieces(Call& call, Flight& flight) {
-  const int64_t row_bytes = call.operation.lane_bytes();
+  const int64_t row_bytes = call.lane_bytes_per_row;
   const int piece = static_cast<int>(flight.lane_bytes() / row_bytes);
   if (piece == 0) {
     return absl::ResourceExhaustedError(
@@ -191,7 +195,7 @@ absl::Status Engine::RunInPieces(Call& call, Flight& flight) {
   }
   absl::Status status = Catch([&] {
     for (int i = 0; i < call.operation.output_count(); ++i) {
-      call.outputs[i]->reserve(call.rows * call.operation.output_bytes(i));
+      Reserve(*call.outputs[i], call.rows * call.operation.output_bytes(i));
     }
   });
   for (int row = 0; row < call.rows && status.ok(); row += piece) {

@@ -5,8 +5,8 @@
 // calls queue, and share the next lane. Long work runs on workers with
 // lanes of their own, so it never holds up a decode call.
 //
-// Under load, one polling thread at a time looks after all lanes, because the GPU's driver takes a
-// lock anyway. It leaves the replies to the others.
+// Under load, one polling thread at a time asks which lanes have finished, because the GPU's driver
+// takes a lock anyway. Copying results out and replying go on in parallel.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -82,7 +82,7 @@ class Engine {
   absl::Status WithBulkFlight(const std::function<absl::Status(Flight&)>& work);
 
   void Dispatch(Flight& flight, bool will_poll);
-  bool TurnLanesAround();
+  Flight* ClaimLanded();
   bool FinishSome();
   bool Advance(Flight& flight);
   // These need the lock.
@@ -98,7 +98,8 @@ class Engine {
   std::vector<std::unique_ptr<Flight>> flights_;
   std::atomic<bool> faulted_ = false;
 
-  std::mutex driver_mutex_;  // Held by the thread that looks after the polled flights.
+  std::mutex asking_mutex_;  // Held while the device is asked which flights have landed.
+  size_t next_to_ask_ = 0;
   std::atomic<int> polled_flights_ = 0;
   std::atomic<size_t> finished_count_ = 0;  // Saves spinning threads the lock.
 

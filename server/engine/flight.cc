@@ -12,27 +12,31 @@ constexpr int64_t kMaxSharedMultiplyAdds = int64_t{1} << 28;
 
 bool Flight::Board(const Segment& segment) {
   const Operation& operation = segment.call->operation;
-  const size_t index = std::ranges::find_if(passes(),
-                                            [&](const Pass& pass) {
-                                              return pass.operation() == operation &&
-                                                     pass.rows() + segment.rows <= kMaxDecodeRows;
-                                            }) -
-                       passes().begin();
-  const bool is_new = index == pass_count_;
-  const int64_t multiply_adds = multiply_adds_ + (is_new ? operation.multiply_adds() : 0);
-  const int64_t bytes = bytes_ + segment.rows * operation.lane_bytes();
-  if (!empty()) {
-    if (rows_ + segment.rows > kMaxRows || bytes > lane_bytes_) return false;
-    if (is_new &&
-        (multiply_adds > kMaxSharedMultiplyAdds || !backend_.ReturnsQuickly(multiply_adds)))
-      return false;
-  }
-  if (is_new && pass_count_++ == passes_.size()) passes_.emplace_back(*lane_);
-  passes_[index].Add(segment);
+  const int64_t bytes = segment.rows * segment.call->lane_bytes_per_row;
+  if (!empty() && (rows_ + segment.rows > kMaxRows || bytes_ + bytes > lane_bytes_)) return false;
+  Pass* pass = FindPass(operation, segment.rows);
+  if (pass == nullptr) pass = OpenPass(operation);
+  if (pass == nullptr) return false;
+  pass->Add(segment);
   rows_ += segment.rows;
-  bytes_ = bytes;
-  multiply_adds_ = multiply_adds;
+  bytes_ += bytes;
   return true;
+}
+
+Pass* Flight::FindPass(const Operation& operation, int rows) {
+  for (Pass& pass : passes()) {
+    if (pass.operation() == operation && pass.rows() + rows <= kMaxDecodeRows) return &pass;
+  }
+  return nullptr;
+}
+
+Pass* Flight::OpenPass(const Operation& operation) {
+  const int64_t total = multiply_adds_ + operation.multiply_adds();
+  if (!empty() && (total > kMaxSharedMultiplyAdds || !backend_.ReturnsQuickly(total)))
+    return nullptr;
+  multiply_adds_ = total;
+  if (pass_count_ == passes_.size()) passes_.emplace_back(*lane_);
+  return &passes_[pass_count_++];
 }
 
 void Flight::Launch() {

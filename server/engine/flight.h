@@ -40,12 +40,15 @@ class Flight {
 
   Time launched;
   absl::Status status;
-  std::atomic<bool> polled = false;  // It then belongs to the thread that turns the lanes around.
+  std::atomic<bool> polled = false;  // It then belongs to the thread that finds it landed.
 
  private:
   // More would leave the other lanes idle while this one is loaded.
   static constexpr int kMaxRows = 64;
 
+  // Each gives null if there is no room.
+  Pass* FindPass(const Operation& operation, int rows);
+  Pass* OpenPass(const Operation& operation);
   void Multiply();
 
   const Backend& backend_;

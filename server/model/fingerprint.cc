@@ -15,6 +15,11 @@ Fingerprint& Fingerprint::Add(std::string_view text) {
   return *this;
 }
 
+Fingerprint& Fingerprint::Add(const Bytes& bytes) {
+  AddItems(bytes);
+  return *this;
+}
+
 Fingerprint& Fingerprint::Add(const QuantizedMatrix& matrix) {
   Add(fmt::format("{} {} {} {} {} {} {} {} {} {}", InfoOf(matrix.element).name, matrix.rows,
                   matrix.columns, matrix.group_rows, matrix.group_columns,

@@ -14,6 +14,7 @@ class Fingerprint {
   uint64_t value() const { return value_; }
 
   Fingerprint& Add(std::string_view text);
+  Fingerprint& Add(const Bytes& bytes);
   Fingerprint& Add(const QuantizedMatrix& matrix);
 
  private:

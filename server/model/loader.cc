@@ -13,7 +13,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/machine.h"
 #include "base/thread_pool.h"
 #include "kernels/format/quantizer.h"
 #include "server/checkpoint/checkpoint.h"
@@ -51,15 +50,16 @@ class Progress {
   Progress(std::string model, int64_t total) : model_(std::move(model)), total_(total) {}
 
   template <typename Work>
-  void Run(int64_t bytes, Work work) {
-    Begin(bytes);
-    const absl::Cleanup at_exit = [&] { End(bytes); };
+  void Run(int64_t bytes, bool held, Work work) {
+    const int64_t held_bytes = held ? bytes : 0;
+    Begin(held_bytes);
+    const absl::Cleanup at_exit = [&] { End(held_bytes, bytes); };
     work();
   }
 
  private:
-  // As stored. Unpacking and tiling take about four times that.
-  static constexpr int64_t kMaxBytesInProgress = 384 * kMiB;
+  // As stored. Unpacking takes about three times that.
+  static constexpr int64_t kMaxBytesInProgress = 256 * kMiB;
 
   void Begin(int64_t bytes) {
     std::unique_lock lock(mutex_);
@@ -68,9 +68,9 @@ class Progress {
     in_progress_ += bytes;
   }
 
-  void End(int64_t bytes) {
+  void End(int64_t held_bytes, int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    in_progress_ -= bytes;
+    in_progress_ -= held_bytes;
     done_ += bytes;
     room_.notify_all();
     if (Clock::now() - last_report_ < 2s) return;
@@ -130,6 +130,7 @@ class Loader {
     ForEachLayer([&](int64_t i) {
       Layer& layer = layers[i] = {selected_[i]->name(), slices.empty() ? Slice() : slices[i]};
       if (layer.slice.rows.empty()) return;
+      if (IsStreamed(*selected_[i])) return Stream(i, order, upload, layer);
       Quantized read{Read(i)};
       // Before cutting, so that the weights are those of the whole layer.
       if (const QuantizeScheme* scheme = SchemeFor(*selected_[i]))
@@ -151,17 +152,37 @@ class Loader {
     return {static_cast<int>(matrix.rows), static_cast<int>(matrix.columns)};
   }
 
-  // On all cores.
   void ForEachLayer(const std::function<void(int64_t)>& work) const {
     int64_t total = 0;
     for (const StoredLayer* layer : selected_) total += layer->tensors.stored_bytes();
     Progress progress(name_, total);
-    ThreadPool(UsableCores() - 1).ParallelFor(std::ssize(selected_), [&](int64_t i) {
-      progress.Run(selected_[i]->tensors.stored_bytes(), [&] {
+    ThreadPool(options_.threads - 1).ParallelFor(std::ssize(selected_), [&](int64_t i) {
+      progress.Run(selected_[i]->tensors.stored_bytes(), /*held=*/!IsStreamed(*selected_[i]), [&] {
         if (options_.cancelled()) Fail(Code::kCancelled, "the load of {} was cancelled", name_);
         work(i);
       });
     });
+  }
+
+  // An output head can be gigabytes. Unless it is cut or quantized, it need never be held whole.
+  bool IsStreamed(const StoredLayer& layer) const {
+    return layer.tensors.IsDense() && layer.orientation == Orientation::kOutIn &&
+           options_.shard.count == 1 && SchemeFor(layer) == nullptr;
+  }
+
+  void Stream(int64_t index, TileOrder order, const auto& upload, Layer& layer) {
+    const Tensor& weight = selected_[index]->tensors.all().at("weight");
+    const QuantizedMatrix outline = Checkpoint::ReadOutline(*selected_[index]);
+    Fingerprint print = Fingerprint().Add(layer.name).Add(outline);
+    Bytes codes;
+    layer.format = outline.FormatName();
+    layer.slice = AllOf(outline);
+    layer.weights = upload(Tile(outline, order, [&](int64_t first_row, int64_t rows) {
+      codes = weight.Rows(first_row, rows).ReadFloats().bytes;
+      print.Add(codes);
+      return std::span<const uint8_t>(codes);
+    }));
+    fingerprints_[index] = print.value();
   }
 
   QuantizedMatrix Read(int64_t index) {
@@ -242,7 +263,7 @@ std::unique_ptr<Model> LoadModel(const LoadOptions& options, Backend& backend) {
          options.path.string(), needed, backend.device(), memory.total - memory.used);
   }
   auto model = loader.Load(backend.tile_order(),
-                           [&](TiledMatrix matrix) { return backend.Upload(std::move(matrix)); });
+                           [&](const TiledMatrix& matrix) { return backend.Upload(matrix); });
   Log(Level::kInfo, "loaded",
       {{"model", model->name()},
        {"layers", std::ssize(model->layers())},
@@ -253,8 +274,9 @@ std::unique_ptr<Model> LoadModel(const LoadOptions& options, Backend& backend) {
 }
 
 std::unique_ptr<Model> InspectModel(const LoadOptions& options, TileOrder order) {
-  return Loader(options).Load(order, [](TiledMatrix matrix) {
-    return std::make_unique<Weights>(std::move(matrix.layout));
+  return Loader(options).Load(order, [](const TiledMatrix& matrix) {
+    matrix.write([](std::span<const uint8_t> /*part*/) {});
+    return std::make_unique<Weights>(matrix.layout);
   });
 }
 

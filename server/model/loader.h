@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "base/machine.h"
 #include "kernels/backend.h"
 #include "server/checkpoint/file.h"
 #include "server/model/model.h"
@@ -23,6 +24,7 @@ struct LoadOptions {
   std::string keep_dense = kDefaultKeepDense;
   Shard shard;
   Root root;
+  int threads = UsableCores();
   // Asked between layers. A true answer ends the load with CANCELLED.
   std::function<bool()> cancelled = [] { return false; };
 };
@@ -30,7 +32,7 @@ struct LoadOptions {
 // The name that the model will have.
 std::string ModelName(const LoadOptions& options);
 
-// Reads, tiles and uploads layers on all cores. Refuses at once a model that clearly cannot fit.
+// Reads, tiles and uploads layers in parallel. Refuses at once a model that clearly cannot fit.
 std::unique_ptr<Model> LoadModel(const LoadOptions& options, Backend& backend);
 
 // The same reading and checking, but nothing is kept of the weights but their layouts.

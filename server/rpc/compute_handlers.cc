@@ -16,9 +16,11 @@ class UnaryCall final : public WireCall {
 
  private:
   void Reply(absl::Status status, CallReport report) override {
-    std::optional<grpc::Slice> reply;
-    if (status.ok())
-      reply = result_.has_gemv() ? Encode(result_.gemv()) : Encode(result_.feed_forward());
+    Encoded reply;
+    if (status.ok()) {
+      reply = result_.has_gemv() ? EncodeReply(*result_.mutable_gemv())
+                                 : EncodeReply(*result_.mutable_feed_forward());
+    }
     if (result_.max_rows() > 0)
       rpc_->AddTrailer(kMaxRowsTrailer, std::to_string(result_.max_rows()));
     rpc_->Finish(std::move(status), report, std::move(reply), std::move(charge_));
@@ -73,7 +75,8 @@ class ComputeHandler final : public Handler {
     void Reply(absl::Status status, CallReport report) override {
       result_.set_id(request_.id());
       if (!status.ok()) SetStatus(result_, status);
-      rpc_->Write(Encode(response_), std::move(charge_), /*more_may_follow=*/stream_.open_ > 1);
+      rpc_->Write(EncodeReply(response_), std::move(charge_),
+                  /*more_may_follow=*/stream_.open_ > 1);
       report.rpc = request_.has_feed_forward() ? "Compute.FeedForward" : "Compute.Gemv";
       report.total = Clock::now() - arrived_;
       rpc_->server().metrics.Record(report);
@@ -96,6 +99,9 @@ class ComputeHandler final : public Handler {
       request.Clear();
       End(std::move(status));
     }
+    const bool alone = open_ == 1 && request.calls_size() == 1 && request.calls(0).alone();
+    // Another thread can take the next message apart meanwhile.
+    if (request.calls_size() > 1 && std::exchange(then_read, false)) ReadOn();
     open_ += request.calls_size();
     absl::InlinedVector<Call*, 16> admitted;
     for (v1::Call& wanted : *request.mutable_calls()) {
@@ -103,9 +109,10 @@ class ComputeHandler final : public Handler {
       if (call != nullptr) admitted.push_back(call);
     }
     WireCall::Submit(rpc_, admitted);
-    // Only now: the device works while gRPC gets ready for the next message.
-    if (then_read) ReadOn();
-    Close();
+    // Only now: the device works while gRPC gets ready for the next message. For that it sends a
+    // window update, unless a reply has just carried one.
+    if (then_read) may_read_ = true;
+    if (--open_ == 0 || !alone) Advance();
   }
 
   void ReadOn() {

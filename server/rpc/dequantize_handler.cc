@@ -23,7 +23,7 @@ class DequantizeHandler final : public Handler {
     rpc_.CheckJoins(*range_.model);
     if (!range_.pieces.empty()) return DecodeMore();
     StartResponse(0, 0);
-    rpc_.Finish(absl::OkStatus(), {.model = range_.model->name()}, Encode(response_));
+    rpc_.Finish(absl::OkStatus(), {.model = range_.model->name()}, EncodeReply(response_));
   }
 
   void OnWritten() override {
@@ -70,12 +70,16 @@ class DequantizeHandler final : public Handler {
 
   void Send(const absl::Status& status) {
     const std::lock_guard lock(mutex_);
-    if (status.ok()) rpc_.Write(Encode(response_), std::move(charge_));
-    if (!status.ok() || range_.pieces.empty()) {
-      return rpc_.Finish(status, {.model = range_.model->name()});
+    if (!status.ok()) return rpc_.Finish(status, {.model = range_.model->name()});
+    Encoded message = EncodeReply(response_);
+    Budget::Charge charge = std::move(charge_);
+    if (range_.pieces.empty()) {
+      return rpc_.Finish(status, {.model = range_.model->name()}, std::move(message),
+                         std::move(charge));
     }
     decoding_ = false;
-    DecodeMore();
+    DecodeMore();  // First, so that another worker is at it while this one writes.
+    rpc_.Write(std::move(message), std::move(charge));
   }
 
   std::mutex mutex_;

@@ -16,6 +16,11 @@ constexpr double kIdleShare = 0.3;
 // Past this, a spinning thread offers its core to others.
 constexpr Duration kPoliteAfter = 100us;
 
+// Reading or writing a large message takes this long. A second thread then stays awake for a while,
+// so that decode calls do not wait behind the next one.
+constexpr Duration kLongEvent = 100us;
+constexpr Duration kCoverFor = 5ms;
+
 thread_local bool in_event_loop = false;
 
 // The share of a thread's time that goes into work.
@@ -68,8 +73,9 @@ void EventLoop::Run(bool is_helper) {
     if (worked) last_work = end;
     if (end - last_work > kPoliteAfter) std::this_thread::yield();
     if (const std::optional<double> share = load.Add(begin, end, worked)) {
-      if (*share > kBusyShare) Recruit();
-      spare = *share < kIdleShare;
+      const bool needs_cover = end - last_long_event_.load() < kCoverFor;
+      if (*share > kBusyShare || (needs_cover && awake_ == 1)) Recruit();
+      spare = *share < kIdleShare && !(needs_cover && awake_ <= 2);
     }
   }
 }
@@ -78,7 +84,10 @@ void EventLoop::Run(bool is_helper) {
 bool EventLoop::Turn() {
   constexpr int kBurst = 32;
   int events = 0;
-  while (events < kBurst && Handle(Immediately())) ++events;
+  for (Time last = Clock::now(); events < kBurst && Handle(Immediately()); ++events) {
+    const Time now = Clock::now();
+    if (now - std::exchange(last, now) > kLongEvent) last_long_event_ = now;
+  }
   const Rpc::Cork cork;
   return engine_.Poll() || events > 0;
 }

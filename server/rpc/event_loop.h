@@ -46,7 +46,8 @@ class EventLoop {
   std::mutex mutex_;
   std::condition_variable needed_;
   bool help_wanted_ = false;
-  int awake_;
+  std::atomic<int> awake_;  // Changed under the lock.
+  std::atomic<Time> last_long_event_;
   std::vector<std::jthread> threads_;
 };
 

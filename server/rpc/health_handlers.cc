@@ -57,7 +57,7 @@ class WatchHandler final : public Handler {
     const bool stopping = server.stopping();
     if (known_.has_value()) {
       const auto status = *known_ ? StatusOf(server) : HealthCheckResponse::SERVICE_UNKNOWN;
-      if (std::exchange(sent_, status) != status) rpc_.Write(Encode(Report(status)));
+      if (std::exchange(sent_, status) != status) rpc_.Write({Encode(Report(status))});
     }
     if (stopping) rpc_.Finish(server.Readiness());
   }

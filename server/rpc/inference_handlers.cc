@@ -102,7 +102,7 @@ class InferCall final : public WireCall {
                                        : *result_.mutable_feed_forward()->mutable_output();
     *reply_.mutable_outputs(0)->mutable_shape() = y.shape();
     reply_.add_raw_output_contents(std::move(*y.mutable_data()));
-    rpc_->Finish(std::move(status), report, Encode(reply_), std::move(charge_));
+    rpc_->Finish(std::move(status), report, EncodeReply(reply_), std::move(charge_));
   }
 
   oip::ModelInferResponse reply_;

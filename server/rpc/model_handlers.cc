@@ -66,6 +66,8 @@ v1::LoadModelResponse Load(Rpc& rpc, const v1::LoadModelRequest& request) {
                       .quantize = request.quantize(),
                       .shard = server.shard,
                       .root = server.model_root,
+                      // The other cores go on serving.
+                      .threads = CeilDiv(3 * UsableCores(), 4),
                       .cancelled = [&] { return rpc.cancelled() || server.stopping(); }};
   if (request.has_keep_dense()) options.keep_dense = request.keep_dense();
 

@@ -50,7 +50,7 @@ class ReflectionHandler final : public Handler {
   void OnMessage(grpc::ByteBuffer& message) override {
     ServerReflectionRequest request;
     ParseRequest(message, request);
-    rpc_.Write(Encode(Answer(request)));
+    rpc_.Write({Encode(Answer(request))});
   }
   void OnWritten() override { rpc_.Read(); }
   void OnInputEnd() override { rpc_.Finish(absl::OkStatus()); }

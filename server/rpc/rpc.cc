@@ -73,7 +73,7 @@ void Rpc::OnRead(bool ok) {
   Attempt([&] { ok ? handler_->OnMessage(message) : handler_->OnInputEnd(); });
 }
 
-void Rpc::Write(grpc::Slice message, Budget::Charge charge, bool more_may_follow) {
+void Rpc::Write(Encoded message, Budget::Charge charge, bool more_may_follow) {
   const std::lock_guard lock(mutex_);
   const bool is_first = outbox_.empty();
   Enqueue(std::move(message), std::move(charge));
@@ -86,13 +86,12 @@ void Rpc::AddTrailer(const std::string& key, const std::string& value) {
   if (!status_) call_.AddTrailingMetadata(key, value);
 }
 
-void Rpc::Finish(absl::Status status, CallReport report, std::optional<grpc::Slice> last,
-                 Budget::Charge charge) {
+void Rpc::Finish(absl::Status status, CallReport report, Encoded last, Budget::Charge charge) {
   report.code = cancelled_ && !status.ok() ? Code::kCancelled : status.code();
   {
     const std::lock_guard lock(mutex_);
     if (status_) return;
-    if (last) Enqueue(*std::move(last), std::move(charge));
+    if (!last.empty()) Enqueue(std::move(last), std::move(charge));
     status_ = std::move(status);
     Flush();
   }
@@ -102,7 +101,7 @@ void Rpc::Finish(absl::Status status, CallReport report, std::optional<grpc::Sli
   server_.metrics.Record(report);
 }
 
-void Rpc::Enqueue(grpc::Slice message, Budget::Charge charge) {
+void Rpc::Enqueue(Encoded message, Budget::Charge charge) {
   if (closed_ || status_) return;
   outbox_.Add(std::move(message));
   charges_.push_back(std::move(charge));

@@ -81,10 +81,10 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   // One at a time.
   void Read();
   // Queues a message, and keeps the charge until it has left.
-  void Write(grpc::Slice message, Budget::Charge charge = {}, bool more_may_follow = false);
+  void Write(Encoded message, Budget::Charge charge = {}, bool more_may_follow = false);
   // Ends the RPC once all messages have left, `last` among them. Only the first call counts.
-  void Finish(absl::Status status, CallReport report = {},
-              std::optional<grpc::Slice> last = std::nullopt, Budget::Charge charge = {});
+  void Finish(absl::Status status, CallReport report = {}, Encoded last = {},
+              Budget::Charge charge = {});
   // Before Finish.
   void AddTrailer(const std::string& key, const std::string& value);
 
@@ -108,7 +108,7 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
 
  private:
   void CheckAccess() const;
-  void Enqueue(grpc::Slice message, Budget::Charge charge);
+  void Enqueue(Encoded message, Budget::Charge charge);
   void Flush();
   void OnRead(bool ok);
   void OnWritten(bool ok);

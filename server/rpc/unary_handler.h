@@ -30,7 +30,7 @@ class UnaryHandler final : public Handler {
     // Short replies are left out, so that probes are answered under any load.
     Budget::Charge charge =
         workers_ == nullptr ? nullptr : rpc_.budget().Reserve(static_cast<int64_t>(reply.size()));
-    rpc_.Finish(absl::OkStatus(), {}, std::move(reply), std::move(charge));
+    rpc_.Finish(absl::OkStatus(), {}, {std::move(reply)}, std::move(charge));
   }
 
   Respond respond_;

@@ -6,7 +6,9 @@
 #include <map>
 #include <regex>
 
+#include <deque>
 #include "kernels/cuda/cuda_lane.h"
+#include "kernels/cuda/uploader.h"
 #include "tests/bench/baselines.h"
 #include "tests/support/random.h"
 
@@ -27,6 +29,7 @@ std::vector<Format> AllFormats() {
       {"int4_g128", {.group_columns = 128}},
       {"int4_g128_zp", {.group_columns = 128, .zeros = true}},
       {"int4_g128_bf16", {.group_columns = 128, .scale_type = FloatType::kBF16}, FloatType::kBF16},
+      {"int4_g128_act", {.group_columns = 128, .act_order = true}},
       {"int4_g64", {.group_columns = 64}},
       {"int4_pc", {}},
       {"w4afp8_g128", {.group_columns = 128}, FloatType::kE4M3},
@@ -50,54 +53,75 @@ std::vector<Format> AllFormats() {
       {"bf16", {kBF16}, FloatType::kBF16}};
 }
 
+using Shapes = std::vector<std::pair<int, int>>;
+
+// The peers' figures are for these.
+const Shapes kStandardShapes{{1024, 4096},  {2048, 7168},  {4096, 4096},
+                             {6144, 4096},  {4096, 14336}, {8192, 8192},
+                             {28672, 4096}, {8192, 28672}, {57344, 8192}};
+
+// clang-format off
+const Shapes kOtherShapes{
+    {4608, 3584}, {37888, 3584}, {3584, 18944}, {152064, 3584},  // Qwen2.5-7B and its head
+    {896, 4864},                                                 // Qwen2.5-0.5B
+    {10240, 5120}, {5120, 8192}, {5120, 25600},                  // Qwen3-32B
+    {4096, 3584}, {14336, 3584}, {3584, 14336},                  // Gemma-2-9B
+    {2048, 16384}, {256000, 2048},                               // Gemma-2B and its head
+    {21504, 5376},                                               // Gemma-3-27B
+    {4672, 4544}, {18176, 4544}, {4544, 18176},                  // Falcon-7B
+    {9216, 3072}, {3072, 8192},                                  // Phi-3-mini
+    {10240, 2560}};                                              // Phi-2
+// clang-format on
+
 struct Options {
   std::string formats = ".*";
-  std::vector<std::pair<int, int>> shapes{{1024, 4096},  {2048, 7168},  {4096, 4096},
-                                          {6144, 4096},  {4096, 14336}, {8192, 8192},
-                                          {28672, 4096}, {8192, 28672}, {57344, 8192}};
+  Shapes shapes = kStandardShapes;
   std::vector<int> batches{1, 4, 16};
   bool csv = false;
 };
 
-// Random panels, repeated down the matrix. Repeats change no timing, and save making them.
-TiledMatrix RandomTiles(test::MatrixSpec spec, int rows, int columns) {
-  spec.rows = int64_t{std::gcd(CeilDiv(rows, kPanelRows), 16)} * kPanelRows;
-  spec.columns = columns;
-  const TiledMatrix part = Tile(test::Random(1).Matrix(spec), TileOrder::kTensorCore);
-  TiledMatrix whole{part.layout};
-  const int64_t repeats = CeilDiv<int64_t>(rows, spec.rows);
-  whole.block.reserve(repeats * part.block.size());
-  const auto records = part.block.begin() + part.layout.records_at;
-  for (int64_t i = 0; i < repeats; ++i)
-    whole.block.insert(whole.block.end(), part.block.begin(), records);
-  whole.layout.records_at = std::ssize(whole.block);
-  for (int64_t i = 0; i < repeats; ++i)
-    whole.block.insert(whole.block.end(), records, part.block.end());
-  whole.layout.rows = rows;
-  whole.layout.bias_at = whole.layout.bytes = std::ssize(whole.block);
-  return whole;
+using Copies = std::deque<cuda::CudaWeights>;
+
+// Enough to push each out of L2 before its next turn.
+int64_t CountCopies(int64_t bytes) {
+  return std::clamp<int64_t>(CeilDiv<int64_t>(400'000'000, bytes), 4, 128);
 }
 
-// Copies of one block of device memory, enough to push each out of L2 before its next turn.
-std::vector<cuda::DeviceMemory> MakeCopies(const uint8_t* block, int64_t bytes) {
-  std::vector<cuda::DeviceMemory> copies(
-      std::clamp<int64_t>(CeilDiv<int64_t>(400'000'000, bytes), 4, 128));
-  for (cuda::DeviceMemory& copy : copies) {
-    copy = cuda::AllocateOnDevice(bytes);
-    Check(cudaMemcpy(copy.get(), block, bytes, cudaMemcpyDeviceToDevice), "copy");
+// Random panels, repeated down the matrix. Repeats change no timing, and save making them.
+Copies RandomCopies(test::MatrixSpec spec, int rows, int columns, const cuda::Device& device) {
+  spec.rows = int64_t{std::gcd(CeilDiv(rows, kPanelRows), 16)} * kPanelRows;
+  spec.columns = columns;
+  const QuantizedMatrix matrix = test::Random(1).Matrix(spec);
+  const TiledMatrix part = Tile(matrix, TileOrder::kTensorCore);
+  const Bytes block = part.Block();
+  const int64_t repeats = CeilDiv<int64_t>(rows, spec.rows);
+  MatrixLayout layout = part.layout;
+  layout.rows = rows;
+  layout.records_at *= repeats;
+  layout.bias_at = layout.bytes *= repeats;
+  const auto write = [&](const TiledMatrix::Sink& sink) {
+    for (int64_t i = 0; i < repeats; ++i) sink(std::span(block).first(part.layout.records_at));
+    for (int64_t i = 0; i < repeats; ++i) sink(std::span(block).subspan(part.layout.records_at));
+  };
+  const cuda::DeviceMemory original = cuda::Uploader().Upload({layout, write});
+  Copies copies;
+  while (std::ssize(copies) < CountCopies(layout.bytes)) {
+    cuda::DeviceMemory copy = cuda::AllocateOnDevice(layout.bytes);
+    Check(cudaMemcpy(copy.get(), original.get(), layout.bytes, cudaMemcpyDeviceToDevice), "copy");
+    copies.emplace_back(layout, std::move(copy), device);
   }
   Check(cudaDeviceSynchronize(), "copy");
   return copies;
 }
 
 // Microseconds for each launch: the median of 15 replays of one graph, after 3 warm-ups.
-double TimeLaunches(const std::vector<cuda::DeviceMemory>& copies, cudaStream_t stream,
-                    const std::function<void(const uint8_t*)>& launch) {
-  launch(copies.front().get());  // Whatever is set up lazily cannot be captured.
+double TimeLaunches(int64_t copies, cudaStream_t stream,
+                    const std::function<void(int64_t copy)>& launch) {
+  launch(0);  // Whatever is set up lazily cannot be captured.
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t replay = nullptr;
   Check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "capture");
-  for (const cuda::DeviceMemory& copy : copies) launch(copy.get());
+  for (int64_t copy = 0; copy < copies; ++copy) launch(copy);
   Check(cudaStreamEndCapture(stream, &graph), "capture");
   Check(cudaGraphInstantiate(&replay, graph), "build a graph");
 
@@ -115,7 +139,7 @@ double TimeLaunches(const std::vector<cuda::DeviceMemory>& copies, cudaStream_t 
   cudaGraphExecDestroy(replay);
   cudaGraphDestroy(graph);
   std::sort(milliseconds.begin() + 3, milliseconds.end());
-  return 1000.0 * milliseconds[3 + 7] / static_cast<double>(copies.size());
+  return 1000.0 * milliseconds[3 + 7] / static_cast<double>(copies);
 }
 
 class KernelBench {
@@ -133,46 +157,76 @@ class KernelBench {
 
  private:
   void TimeShape(const Format& format, int n, int k) {
-    const cuda::CudaWeights weights(RandomTiles(format.spec, n, k), device_);
-    const MatrixLayout& layout = weights.layout();
-    const int most = std::ranges::max(options_.batches);
-    const cuda::DeviceMemory y = cuda::AllocateOnDevice(int64_t{2} * most * n);
+    const Copies copies = RandomCopies(format.spec, n, k, device_);
+    const MatrixLayout& layout = copies.front().layout();
+    const int most = RoundUp(std::ranges::max(options_.batches), 2);
     const cuda::DeviceMemory scales = Upload(most, FloatType::kF32);
-    cuda::StageJob stage = weights.StageJobFor({.type = format.input});
-    const cuda::DeviceMemory x =
-        Upload(int64_t{most} * stage.padded_columns, TypeOf(stage.operand));
+    cuda::StageJob stage = copies.front().StageJobFor({.type = format.input});
+    const FloatType type = TypeOf(stage.operand);
+    const cuda::DeviceMemory x = Upload(int64_t{most} * stage.padded_columns, type);
+    const cuda::DeviceMemory y = cuda::AllocateOnDevice(int64_t{most} * n * SizeOf(type));
     stage.staged = x.get();
     if (format.input == FloatType::kE4M3)
       stage.staged_scales = reinterpret_cast<float*>(scales.get());
-    const auto job_for = [&](int m) {
-      stage.input.count = m;
-      return weights.GemvJobFor(stage, {y.get(), n, TypeOf(stage.operand)}, Activation::kIdentity);
+    const auto job = [&](int64_t copy) {
+      return copies[copy].GemvJobFor(stage, {y.get(), n, type}, Activation::kIdentity);
     };
-    const std::vector<cuda::DeviceMemory> copies =
-        MakeCopies(job_for(1).matrix.codes, layout.bytes);
-    const auto time = [&](const std::string& name, int m, bool overlap, const auto& launch) {
-      const double us = TimeLaunches(copies, lane_.stream(), launch);
-      if (options_.csv) fmt::print("{},{},{},{},{:d},{:.2f}\n", name, n, k, m, overlap, us);
-      log_sums_[name][{overlap, m}] += std::log(us);
+    const auto time = [&](std::string_view suffix, int m, bool overlap, const auto& launch) {
+      Record(format.name + std::string(suffix), layout, m, overlap,
+             TimeLaunches(std::ssize(copies), lane_.stream(), launch));
     };
 
-    for (const bool overlap : {false, true}) {
-      for (const int m : options_.batches) {
-        time(format.name, m, overlap, [&](const uint8_t* copy) {
-          cuda::GemvJob job = job_for(m);
-          job.matrix = layout.ViewAt(copy);
-          lane_.LaunchGemv(layout.format, stage.operand, {&job, 1}, overlap);
-        });
-        if (format.spec.element != kF16 || overlap) continue;
-        time("fp16:cublas", m, false, [&](const uint8_t* copy) {
-          LaunchCublas(copy, x.get(), y.get(), n, k, m, lane_.stream());
+    for (const int m : options_.batches) {
+      stage.input.count = m;
+      for (const bool overlap : {false, true}) {
+        time("", m, overlap, [&](int64_t copy) {
+          lane_.LaunchGemv(layout.format, stage.operand, std::array{job(copy)}, overlap);
         });
       }
-      time(format.name + ":read_only", 0, overlap, [&](const uint8_t* copy) {
-        LaunchReadOnly(copy, layout.bytes, device_.multiprocessors, overlap && device_.can_overlap,
-                       lane_.stream());
+      if (format.spec.element == kF16) {
+        time(":cublas", m, false, [&](int64_t copy) {
+          LaunchCublas(job(copy).matrix.codes, x.get(), y.get(), n, k, m, lane_.stream());
+        });
+      }
+      // Act-order costs nothing but its staging.
+      if (format.name == "int4_g128" || format.spec.act_order) {
+        time(":staged", m, true, [&](int64_t copy) {
+          lane_.scratch().Reset();
+          lane_.Multiply(
+              std::array{Product{&copies[copy],
+                                 {.data = x.get(), .count = m, .pitch = stage.padded_columns},
+                                 {y.get(), n}}});
+        });
+      }
+    }
+    for (const bool overlap : {false, true}) {
+      time(":read_only", 0, overlap, [&](int64_t copy) {
+        LaunchReadOnly(job(copy).matrix.codes, layout.bytes, device_.multiprocessors,
+                       overlap && device_.can_overlap, lane_.stream());
       });
     }
+    if (format.name == "int4_g128_zp") TimeDequantize(format.name, copies);
+  }
+
+  // To F16. The outputs rotate too, so that L2 does not absorb the writes.
+  void TimeDequantize(const std::string& name, const Copies& copies) {
+    const MatrixLayout& layout = copies.front().layout();
+    const int64_t bytes = int64_t{2} * layout.rows * layout.columns;
+    const int64_t outputs = CountCopies(bytes);
+    const cuda::DeviceMemory memory = cuda::AllocateOnDevice(outputs * bytes);
+    Record(name + ":dequantize", layout, 0, false,
+           TimeLaunches(std::ssize(copies), lane_.stream(), [&](int64_t copy) {
+             const cuda::DequantizeArguments arguments = copies[copy].DequantizeArgumentsFor(
+                 0, layout.rows, FloatType::kF16, memory.get() + copy % outputs * bytes);
+             const cuda::KernelPlan plan = PlanDequantize(arguments);
+             Launch(plan.kernel, plan.shape, &arguments, lane_.stream(), /*overlap=*/false);
+           }));
+  }
+
+  void Record(const std::string& name, const MatrixLayout& layout, int m, bool overlap, double us) {
+    if (options_.csv)
+      fmt::print("{},{},{},{},{:d},{:.2f}\n", name, layout.rows, layout.columns, m, overlap, us);
+    log_sums_[name][{overlap, m}] += std::log(us);
   }
 
   static cuda::DeviceMemory Upload(int64_t count, FloatType type) {
@@ -182,7 +236,7 @@ class KernelBench {
 
   void PrintMeans() {
     for (const auto& [name, sums] : std::exchange(log_sums_, {})) {
-      fmt::print("{:<25}", name);
+      fmt::print("{:<26}", name);
       for (const auto& [key, sum] : sums) {
         const auto [overlap, m] = key;
         fmt::print("  {}{}{:.2f} µs", overlap ? "overlap " : "",
@@ -195,7 +249,7 @@ class KernelBench {
 
   Options options_;
   cuda::Device device_ = cuda::Device::Describe(0);
-  cuda::CudaLane lane_{device_, {.bytes = kMiB}};
+  cuda::CudaLane lane_{device_, {.bytes = 64 * kMiB}};
   std::map<std::string, std::map<std::pair<bool, int>, double>> log_sums_;
 };
 
@@ -204,6 +258,9 @@ int Main(int argc, char** argv) {
   CLI::App app("Times the GEMV kernels. Without --csv it prints geometric means over the shapes.");
   app.add_option("--formats", options.formats, "A regex for whole names");
   app.add_option("--shape", options.shapes, "N K; repeatable");
+  app.add_flag_callback(
+      "--other-shapes", [&] { options.shapes = kOtherShapes; },
+      "Twenty, from Qwen, Gemma, Falcon and Phi");
   app.add_option("--batches", options.batches)->delimiter(',')->check(CLI::Range(1, 4096));
   app.add_flag("--csv", options.csv, "One line for each measurement");
   CLI11_PARSE(app, argc, argv);

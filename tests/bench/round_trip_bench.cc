@@ -7,8 +7,11 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "client/cli/load_generator.h"
+#include "inference/inference.pb.h"
 #include "proto/wire.h"
+#include "tests/bench/bare_client.h"
 #include "tests/bench/ping_pong.h"
+#include "tests/bench/timing.h"
 #include "tests/support/checkpoint_writer.h"
 #include "tests/support/random.h"
 #include "tests/support/server_process.h"
@@ -77,7 +80,8 @@ class RoundTripBench {
         fmt::print("  the server then had {:.0f} MiB\n",
                    server_->Metric("qlinear_resident_memory_bytes") / kMiB);
     }
-    MeasureLoad();
+    MeasureBesideBareGrpc();
+    MeasureProtocols(decode);
     MeasureBesideLongWork(decode);
     ReportIdleCost();
     MeasureAccess(decode);
@@ -107,12 +111,24 @@ class RoundTripBench {
     return calls;
   }
 
-  // The middle one of three rounds.
   void Measure(const std::string& name, LoadPlan plan) const {
-    if (!Wanted(name)) return;
     plan.duration = FromSeconds(options_.seconds);
-    std::array rounds{RunLoad(plan), RunLoad(plan), RunLoad(plan)};
-    std::ranges::sort(rounds, {}, [](const LoadResult& round) { return round.Percentile(50); });
+    Report(name, [&] { return RunLoad(plan); });
+  }
+
+  void MeasureEach(const std::string& name, const std::function<void()>& call) const {
+    Report(name, [&] {
+      std::vector<float> times = TimeInMicroseconds(FromSeconds(options_.seconds), call);
+      return LoadResult{
+          .microseconds = times, .in_time = std::ssize(times), .seconds = options_.seconds};
+    });
+  }
+
+  // The middle one of three rounds.
+  void Report(const std::string& name, const std::function<LoadResult()>& round) const {
+    if (!Wanted(name)) return;
+    std::array rounds{round(), round(), round()};
+    std::ranges::sort(rounds, {}, [](const LoadResult& each) { return each.Percentile(50); });
     const LoadResult& result = rounds[1];
     if (!absl::IsResourceExhausted(result.first_failure)) ThrowIfError(result.first_failure);
     fmt::print("{:<34} {:9.1f} {:7.2f} {:9.1f} {:10.0f} {:8}\n", name, result.Percentile(50),
@@ -121,23 +137,55 @@ class RoundTripBench {
     std::ignore = std::fflush(stdout);
   }
 
-  void MeasureLoad() const {
-    if (!Wanted("load")) return;
-    const auto used = [&] {
-      std::this_thread::sleep_for(1200ms);  // The server looks once a second.
-      return server_->Metric("qlinear_device_memory_used_bytes");
-    };
-    const auto stored =
-        static_cast<double>(test::fs::file_size(folder_ / "bench/model.safetensors"));
-    v1::LoadModelRequest load;
-    load.set_name("other");
-    load.set_path("bench");
-    const double before = used();
-    const Time start = Clock::now();
-    ThrowIfError(Client(client_).LoadModel(load).status());
-    const double rate = stored / 1e9 / InSeconds(Clock::now() - start);
-    fmt::print("load: {:.2f} GB/s, into {:.3f} times the file's bytes\n", rate,
-               (used() - before) / stored);
+  static v1::DequantizeRequest SquareWeights() {
+    v1::DequantizeRequest request;
+    request.set_model("bench");
+    request.set_layer("square.0");
+    return request;
+  }
+
+  void MeasureBesideBareGrpc() const {
+    const test::Process bare({test::Program("qlinear-bare-server")});
+    test::Eventually([&] { return !bare.output().empty(); });
+    for (const int m : {1, 4, 16, 512}) {
+      BareClient client(bare.output());
+      const grpc::Slice row_bytes(std::string(8 * kKiB * m, 'x'));
+      MeasureEach(fmt::format("bare echo, M={}", m),
+                  [&] { client.Exchange("/bare/Echo", row_bytes); });
+    }
+    const grpc::Slice request = Encode(SquareWeights());
+    BareClient flooded(bare.output());
+    MeasureEach("bare stream, 64 MiB", [&] { flooded.ReadStream(kFloodPath, request); });
+    BareClient reader(client_.address);
+    MeasureEach("Dequantize, 64 MiB, bare client",
+                [&] { reader.ReadStream("/qlinear.v1.LinearService/Dequantize", request); });
+    Client client(client_);
+    MeasureEach("Dequantize, 64 MiB, one tensor",
+                [&] { ThrowIfError(client.Dequantize(SquareWeights()).status()); });
+  }
+
+  void MeasureProtocols(const std::vector<v1::Call>& decode) const {
+    std::vector<grpc::Slice> own;
+    std::vector<grpc::Slice> standard;
+    for (const v1::Call& call : decode) {
+      inference::ModelInferRequest request;
+      request.set_model_name("bench/" + call.gemv().layers(0));
+      inference::InferTensor& x = *request.add_inputs();
+      x.set_name("x");
+      x.set_datatype("FP16");
+      *x.mutable_shape() = call.gemv().input().shape();
+      request.add_raw_input_contents(call.gemv().input().data());
+      own.push_back(Encode(call.gemv()));
+      standard.push_back(Encode(request));
+    }
+    BareClient client(client_.address);
+    size_t turn = 0;
+    MeasureEach("Gemv, M=1, bare client",
+                [&] { client.CallUnary(kGemvPath, own[turn++ % own.size()]); });
+    MeasureEach("ModelInfer, M=1, bare client", [&] {
+      client.CallUnary("/inference.GRPCInferenceService/ModelInfer",
+                       standard[turn++ % standard.size()]);
+    });
   }
 
   void MeasureBesideLongWork(const std::vector<v1::Call>& decode) {
@@ -156,11 +204,8 @@ class RoundTripBench {
     const v1::GemvRequest prefill = Calls(listing_.layers(), "llama.0.up", 2048).front().gemv();
     beside("M=1 beside prefill, 2048×14336",
            [&](Client& client) { return client.Gemv(prefill).status(); });
-    v1::DequantizeRequest weights;
-    weights.set_model("bench");
-    weights.set_layer("square.0");
     beside("M=1 beside Dequantize, 64 MiB",
-           [&](Client& client) { return client.Dequantize(weights).status(); });
+           [&](Client& client) { return client.Dequantize(SquareWeights()).status(); });
     v1::LoadModelRequest load;
     load.set_name("other");
     load.set_path("bench");

@@ -36,9 +36,9 @@ class RiggedBackend final : public Backend {
     return use;
   }
 
-  std::unique_ptr<Weights> Upload(TiledMatrix matrix) override {
+  std::unique_ptr<Weights> Upload(const TiledMatrix& matrix) override {
     rig_.before_upload();
-    return real_->Upload(std::move(matrix));
+    return real_->Upload(matrix);
   }
 
   std::unique_ptr<Lane> NewLane(LaneOptions options) override {

@@ -2,6 +2,7 @@
 #include <array>
 #include <string>
 
+#include "base/memory.h"
 #include "server/checkpoint/schemes/gptq.h"
 #include "server/checkpoint/unpack.h"
 
@@ -13,7 +14,7 @@ Bytes UnpackGemmOrder(const Tensor& tensor, int64_t rows, int64_t columns) {
   constexpr std::array kRowOfNibble{0, 2, 4, 6, 1, 3, 5, 7};
   const Bytes words = Transposed(tensor.ExpectType("I32").ExpectShape({columns, rows / 8}).Read(),
                                  columns, rows / 8);
-  Bytes codes(rows * columns);
+  auto codes = Zeroed<Bytes>(rows * columns);
   for (int64_t row = 0; row < rows; ++row) {
     const int nibble = static_cast<int>(row % 8);
     const uint8_t* from = &words[row / 8 * columns * 4];

@@ -2,6 +2,7 @@
 #include <array>
 #include <string>
 
+#include "base/memory.h"
 #include "server/checkpoint/schemes/scheme.h"
 #include "server/checkpoint/unpack.h"
 
@@ -30,7 +31,7 @@ Bytes Deinterleave(const Bytes& packed, int64_t rows, int64_t columns, int bits)
   const Bytes fields = UnpackRows(packed, 1, rows * columns, bits);
   const std::array<int, kRun> input_of_field = InputOfField(bits);
   const int interleaved = 16 / bits;
-  Bytes codes(fields.size());
+  auto codes = Zeroed<Bytes>(fields.size());
   const uint8_t* field = fields.data();
   for (int64_t first_row = 0; first_row < rows; first_row += interleaved) {
     for (int64_t column = 0; column < columns; column += kRun) {

@@ -2,6 +2,7 @@
 #include <array>
 #include <string>
 
+#include "base/memory.h"
 #include "server/checkpoint/schemes/scheme.h"
 #include "server/checkpoint/unpack.h"
 
@@ -49,7 +50,7 @@ QuantizedMatrix ReadFpx(LayerTensors& layer, Element element, bool prepacked) {
     codes.Refuse("the prepacked layout needs multiples of {}, found {} × {}", kBlock, rows,
                  columns);
   }
-  matrix.codes.resize(rows * columns);
+  matrix.codes = Zeroed<Bytes>(rows * columns);
   const uint8_t* plane = packed.data();
   for (const int width : {1, 2, 4}) {
     if ((bits & width) == 0) continue;

@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "base/memory.h"
 #include "server/checkpoint/gguf.h"
 #include "server/checkpoint/schemes/scheme.h"
 
@@ -114,7 +115,7 @@ QuantizedMatrix ReadGgufBlocks(LayerTensors& layer) {
 
   QuantizedMatrix matrix = EmptyMatrix(tensor, reader->element, rows, columns, reader->group_size);
   matrix.zero = reader->zero;
-  matrix.codes.resize(rows * columns);
+  matrix.codes = Zeroed<Bytes>(rows * columns);
   Unpacked out{.codes = matrix.codes.data()};
   const Bytes blocks = tensor.Read();
   const int block_bytes = GgufBlockBytes(tensor.dtype);

@@ -3,6 +3,8 @@
 
 #include "server/checkpoint/schemes/scheme.h"
 
+#include "base/memory.h"
+
 namespace qlinear {
 namespace {
 
@@ -28,7 +30,7 @@ QuantizedMatrix ReadW4Afp8(LayerTensors& layer, bool from_gpu_packer, int64_t gr
   matrix.zero = 8;
 
   const Bytes packed = codes.Read();
-  matrix.codes.resize(2 * packed.size());
+  matrix.codes = Zeroed<Bytes>(2 * packed.size());
   for (size_t first = 0; first < packed.size(); first += kRun / 2) {
     uint8_t* run = &matrix.codes[2 * first];
     for (int j = 0; j < kRun / 2; ++j) {

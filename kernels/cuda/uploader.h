@@ -1,0 +1,25 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "kernels/cuda/runtime.h"
+#include "kernels/format/tiling.h"
+
+namespace qlinear::cuda {
+
+// Sends matrices through pinned buffers. The driver would copy other memory itself, one thread at
+// a time. Thread-safe.
+class Uploader {
+ public:
+  // To the current device.
+  DeviceMemory Upload(const TiledMatrix& matrix);
+
+ private:
+  PinnedMemory TakeBuffer();
+
+  std::mutex mutex_;
+  std::vector<PinnedMemory> buffers_;  // Kept, because pinning memory stalls every stream.
+};
+
+}  // namespace qlinear::cuda

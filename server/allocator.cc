@@ -1,0 +1,6 @@
+// The server allocates with jemalloc. One thread frees what another took, and loads reuse very
+// large buffers; glibc's allocator is slow at both.
+#include <jemalloc/jemalloc.h>
+
+// Freed memory of any size is kept for two seconds, and then handed back, also by an idle server.
+const char* malloc_conf = "oversize_threshold:0,dirty_decay_ms:2000,background_thread:true";
