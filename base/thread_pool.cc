@@ -51,9 +51,9 @@ class Loop {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads, Duration linger) {
   for (int i = 0; i < threads; ++i) {
-    threads_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
+    threads_.emplace_back([=, this](const std::stop_token& stop) { Work(stop, linger); });
   }
 }
 
@@ -61,6 +61,7 @@ void ThreadPool::Post(std::function<void()> job) {
   {
     const std::lock_guard lock(mutex_);
     jobs_.push_back(std::move(job));
+    has_jobs_ = true;
   }
   posted_.notify_one();
 }
@@ -73,12 +74,21 @@ void ThreadPool::ParallelFor(int64_t count, const std::function<void(int64_t)>& 
   loop->Join();
 }
 
-void ThreadPool::Work(const std::stop_token& stop) {
+void ThreadPool::Work(const std::stop_token& stop, Duration linger) {
   while (true) {
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(mutex_, std::defer_lock);
+    for (const Time end = Clock::now() + linger; !lock && Clock::now() < end;) {
+      if (!has_jobs_ || !lock.try_lock()) {
+        std::this_thread::yield();
+      } else if (jobs_.empty()) {
+        lock.unlock();
+      }
+    }
+    if (!lock) lock.lock();
     if (!posted_.wait(lock, stop, [this] { return !jobs_.empty(); })) return;
     const std::function<void()> job = std::move(jobs_.front());
     jobs_.pop_front();
+    has_jobs_ = !jobs_.empty();
     lock.unlock();
     job();
   }

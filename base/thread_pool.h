@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -8,12 +9,15 @@
 #include <thread>
 #include <vector>
 
+#include "base/clock.h"
+
 namespace qlinear {
 
 // Runs posted jobs in order of arrival. Thread-safe. Destruction finishes the queued jobs first.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads);
+  // A thread that runs out of work looks for more for `linger`, before it sleeps.
+  explicit ThreadPool(int threads, Duration linger = {});
 
   // `job` must not throw.
   void Post(std::function<void()> job);
@@ -23,12 +27,13 @@ class ThreadPool {
   void ParallelFor(int64_t count, const std::function<void(int64_t)>& body);
 
  private:
-  void Work(const std::stop_token& stop);
+  void Work(const std::stop_token& stop, Duration linger);
 
   std::mutex mutex_;
   std::condition_variable_any posted_;
   std::deque<std::function<void()>> jobs_;
-  std::vector<std::jthread> threads_;  // Last, so that they stop first.
+  std::atomic<bool> has_jobs_ = false;  // Saves lingering threads the lock.
+  std::vector<std::jthread> threads_;   // Last, so that they stop first.
 };
 
 }  // namespace qlinear

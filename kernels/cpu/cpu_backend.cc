@@ -18,6 +18,9 @@ namespace {
 // About as much work as it takes to wake a thread.
 constexpr int64_t kMultiplyAddsPerTask = int64_t{1} << 18;
 
+// Long enough for the next decode call to find the threads awake.
+constexpr Duration kLinger = std::chrono::microseconds(100);
+
 class CpuWeights final : public Weights {
  public:
   explicit CpuWeights(const TiledMatrix& matrix) : Weights(matrix.layout), block_(matrix.Block()) {}
@@ -159,7 +162,7 @@ class CpuLane final : public Lane {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(int threads) : threads_(threads), helpers_(threads - 1) {}
+  explicit CpuBackend(int threads) : threads_(threads), helpers_(threads - 1, kLinger) {}
 
   std::string device() const override { return "cpu"; }
   std::string hardware() const override {

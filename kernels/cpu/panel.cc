@@ -63,16 +63,32 @@ HWY_INLINE hn::Vec<Words> CodeAt(const uint32_t* words, int index) {
   return code;
 }
 
+// value(code) − zero, for the same.
+template <Element kElement>
+HWY_INLINE hn::Vec<Floats> CenteredAt(const uint32_t* words, int index, hn::Vec<Floats> zeros) {
+  constexpr ElementInfo kInfo = InfoOf(kElement);
+  const Piece piece = PieceOf(kInfo.bits, index / 2, 0);
+  if (!kInfo.is_integer()) return ValueOf<kElement>(CodeAt<kInfo.bits>(words, index));
+  if (piece.width < kInfo.bits)
+    return hn::Sub(ValueOf<kElement>(CodeAt<kInfo.bits>(words, index)), zeros);
+  // In the mantissa of the right power of two, a code reads as that power plus the code.
+  const auto power = hn::Set(Floats(), Exp2(23 - piece.shift));
+  const auto half = hn::ShiftRightSame(
+      hn::LoadU(Words(), words + ptrdiff_t{piece.word} * kPanelRows), index % 2 * 16);
+  const auto sum =
+      hn::OrAnd(hn::BitCast(Words(), power), half, hn::Set(Words(), piece.mask() << piece.shift));
+  return hn::Sub(hn::BitCast(Floats(), sum), hn::Add(power, zeros));
+}
+
 // Of one span, for each row of a panel.
-struct Parameters {
+struct alignas(sizeof(PanelColumn)) Parameters {
   PanelColumn scales{};
   PanelColumn zeros{};
   PanelColumn offsets{};
 
-  HWY_INLINE hn::Vec<Floats> Apply(hn::Vec<Floats> values, size_t row) const {
-    const Floats d;
-    return hn::MulAdd(hn::Sub(values, hn::LoadU(d, &zeros[row])), hn::LoadU(d, &scales[row]),
-                      hn::LoadU(d, &offsets[row]));
+  HWY_INLINE hn::Vec<Floats> Scale(hn::Vec<Floats> centered, size_t row) const {
+    return hn::MulAdd(centered, hn::LoadU(Floats(), &scales[row]),
+                      hn::LoadU(Floats(), &offsets[row]));
   }
 };
 
@@ -114,10 +130,10 @@ class ParameterReader {
     left_in_span_ = format_.span;
   }
 
+  Parameters current_;
   const TileFormat& format_;
   std::array<const uint8_t*, kPanelRows> records_{};
   int left_in_span_ = 0;
-  Parameters current_;
 };
 
 // sums += weights · x over one chunk. Four chains hide the latency of the additions.
@@ -153,14 +169,17 @@ class PanelDecoder {
     const Floats d;
     for (size_t row = 0; row < kPanelRows; row += hn::Lanes(d)) {
 #pragma GCC unroll 64
-      for (int i = 0; i < kFragmentCodes; ++i) hn::StoreU(Value(row, i), d, &weights[i][row]);
+      for (int i = 0; i < kFragmentCodes; ++i)
+        hn::StoreU(CenteredAt<kElement>(words_ + row, i, hn::Zero(d)), d, &weights[i][row]);
     }
-    words_ += kChunkWords;
+    Advance();
     for (int first = 0; !kInfo.is_dense() && first < kFragmentCodes; first += run_) {
       const Parameters parameters = parameters_.Next(run_);
       for (size_t row = 0; row < kPanelRows; row += hn::Lanes(d)) {
         for (PanelColumn& column : weights.subspan(first, run_)) {
-          hn::StoreU(parameters.Apply(hn::LoadU(d, &column[row]), row), d, &column[row]);
+          const auto centered =
+              hn::Sub(hn::LoadU(d, &column[row]), hn::LoadU(d, &parameters.zeros[row]));
+          hn::StoreU(parameters.Scale(centered, row), d, &column[row]);
         }
       }
     }
@@ -173,19 +192,24 @@ class PanelDecoder {
     const Parameters& parameters = parameters_.Next(kFragmentCodes);
     for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
       const auto weights = [&](int i) HWY_ATTR __attribute__((always_inline)) {
-        return kInfo.is_dense() ? Value(row, i) : parameters.Apply(Value(row, i), row);
+        const auto centered =
+            CenteredAt<kElement>(words_ + row, i, hn::LoadU(Floats(), &parameters.zeros[row]));
+        return kInfo.is_dense() ? centered : parameters.Scale(centered, row);
       };
       AddProduct(weights, x, &sums[row]);
     }
-    words_ += kChunkWords;
+    Advance();
   }
 
  private:
   static constexpr ElementInfo kInfo = InfoOf(kElement);
   static constexpr int kChunkWords = TileWords(kInfo.bits) / 2;
 
-  HWY_INLINE hn::Vec<Floats> Value(size_t row, int column) const {
-    return ValueOf<kElement>(CodeAt<kInfo.bits>(words_ + row, column));
+  // The processor's own prefetching stops at the end of each page.
+  void Advance() {
+    constexpr int kWordsAhead = 512;
+    for (int i = 0; i < kChunkWords; i += kPanelRows) __builtin_prefetch(words_ + kWordsAhead + i);
+    words_ += kChunkWords;
   }
 
   ParameterReader parameters_;

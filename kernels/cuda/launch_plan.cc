@@ -27,7 +27,7 @@ int WarpsForOneWave(const TileFormat& format, BlockShape shape, int64_t blocks,
   const int64_t warps = resident / CeilDiv(blocks, multiprocessors);
   if (warps >= 2) return static_cast<int>(std::bit_floor<uint64_t>(warps));
   // Where there are several waves anyway, long rows need more warps or the last wave is ragged.
-  return format.tiles >= 64 * shape.batch_tiles ? 8 : 4;
+  return format.tiles >= 64 && shape.batch_tiles == 1 ? 8 : 4;
 }
 
 int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
@@ -40,15 +40,13 @@ int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
 }
 
 // Larger blocks read the input less often, and smaller ones fill the device.
-BlockShape ChooseBlockShape(const TileFormat& format, std::span<const GemvJob> jobs,
-                            unsigned operand_rows, int multiprocessors) {
+BlockShape ChooseBlockShape(std::span<const GemvJob> jobs, unsigned operand_rows,
+                            int multiprocessors) {
   const auto [small, tall, large] = kBlockShapes;
   const int64_t turns = CeilDiv(CountBlocks(jobs, tall), multiprocessors);
   if (operand_rows <= kBatchTile || turns == 1) return small;
   // After an odd count, pairs of panels would leave some multiprocessors with one more.
-  if (turns <= 16) return turns % 2 == 0 ? large : tall;
-  constexpr int kInputInL1 = 16 * 64;  // Rows times tiles.
-  return operand_rows * format.tiles <= kInputInL1 ? tall : large;
+  return turns < 16 && turns % 2 == 1 ? tall : large;
 }
 
 template <typename Job, typename Projection>
@@ -90,7 +88,7 @@ KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const G
     return {GeneralKernel(format.element), {grid(kGeneralBatch, 1), {kWarpSize, kGeneralWarps}}};
   }
 
-  const BlockShape shape = ChooseBlockShape(format, jobs, operand_rows, multiprocessors);
+  const BlockShape shape = ChooseBlockShape(jobs, operand_rows, multiprocessors);
   const unsigned slices = std::ranges::min_element(jobs, {}, &GemvJob::slices)->slices;
   const unsigned warps = std::min<unsigned>(
       slices, WarpsForOneWave(format, shape, CountBlocks(jobs, shape), multiprocessors));

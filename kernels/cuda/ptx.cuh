@@ -45,6 +45,8 @@ __device__ void KeepInRegisters(const T*& global) {
   __builtin_assume(__isGlobal(global));
 }
 
+__device__ inline void KeepInRegisters(unsigned& value) { asm("" : "+r"(value)); }
+
 // (bits & mask) | rest. Given two constants, the compiler would spend two instructions.
 __device__ inline uint32_t MaskAndOr(uint32_t bits, uint32_t mask, uint32_t rest) {
   uint32_t result = 0;

@@ -73,19 +73,22 @@ class Parameters {
   struct Source {
     const uint8_t* scales;
     const uint8_t* zeros;
+    unsigned stride;  // From tile to tile.
   };
 
   static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row) {
     const unsigned slot = row * kSpans;
     Source source{record + slot * SizeOf(format.scale_type),
-                  record + (format.zeros_at() + slot * kZeroBits / 8)};
+                  record + (format.zeros_at() + slot * kZeroBits / 8),
+                  format.records == 1 ? 0U : format.record_bytes()};
     KeepInRegisters(source.scales);
     KeepInRegisters(source.zeros);
+    KeepInRegisters(source.stride);
     return source;
   }
 
   __device__ void Load(const TileFormat& format, const Source& source, unsigned tile) {
-    const uint64_t skip = uint64_t{tile} * (format.records == 1 ? 0U : format.record_bytes());
+    const uint64_t skip = uint64_t{tile} * source.stride;
     scales_.Load(format.scale_type, source.scales + skip);
     if (format.has_offsets)
       offsets_.Load(format.scale_type, source.scales + skip + format.offsets_at());

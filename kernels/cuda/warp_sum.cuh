@@ -66,17 +66,18 @@ class WarpSum {
     for (int p = 0; p < kPanels; ++p) {
       const Record& record = records_[p];
 #pragma unroll
-      for (int chain = 0; chain < kChains; ++chain) {
-        const int span = chain % kSpans;
+      for (int s = 0; s < kSpans; ++s) {
         // Codes minus zero points are exact operands. The scales meet their sum in F32.
         const auto weights = [&](int pair) {
-          return codes_[p].template Decode<Pair>(pair, record.zero(format_, span, pair % 2));
+          return codes_[p].template Decode<Pair>(pair, record.zero(format_, s, pair % 2));
         };
-        AddChain(weights, chain, record.scales(format_, span), sums_[p]);
-        // An offset is the scale of a matrix of ones.
-        const auto ones = [](int /*pair*/) { return PowerOfTwo<Pair>(0); };
-        if (format_.has_offsets) AddChain(ones, chain, record.offsets(format_, span), sums_[p]);
+        AddSpan(weights, s, record.scales(format_, s), sums_[p]);
       }
+      if (!format_.has_offsets) continue;
+      // An offset is the scale of a matrix of ones.
+      const auto ones = [](int /*pair*/) { return PowerOfTwo<Pair>(0); };
+#pragma unroll
+      for (int s = 0; s < kSpans; ++s) AddSpan(ones, s, record.offsets(format_, s), sums_[p]);
     }
   }
 
@@ -107,9 +108,9 @@ class WarpSum {
  private:
   static constexpr unsigned kTileBytes = TileBytes(InfoOf(kElement).bits);
   static constexpr int kSpans = kTileColumns / kSpan;
+  static constexpr int kSpanSteps = kSpan / 16;
   // A tensor-core step waits for the one before it, so a long span is summed in two chains.
-  static constexpr int kChains = std::max(kSpans, 2);
-  static constexpr int kChainSteps = kTileColumns / 16 / kChains;
+  static constexpr int kChainSteps = std::min(kSpanSteps, 4);
   static constexpr unsigned kPairVectors = 2 * kTileColumns / kRunLength;  // See PairedIndex.
 
   using Codes = Fragment<kElement>;
@@ -133,12 +134,19 @@ class WarpSum {
     return Assuming(kRecords, format);
   }
 
-  // sums += factors · (weights · input), over the columns of one chain.
+  // sums += factors · (weights · input), over one span.
   template <typename WeightOfPair>
-  __device__ void AddChain(WeightOfPair weight, int chain, float2 factors, Sums& sums) const {
+  __device__ void AddSpan(WeightOfPair weight, int span, float2 factors, Sums& sums) const {
+#pragma unroll
+    for (int step = 0; step < kSpanSteps; step += kChainSteps)
+      AddChain(weight, span * kSpanSteps + step, factors, sums);
+  }
+
+  template <typename WeightOfPair>
+  __device__ void AddChain(WeightOfPair weight, int first_step, float2 factors, Sums& sums) const {
     Sums part = {};
 #pragma unroll
-    for (int step = chain * kChainSteps; step < (chain + 1) * kChainSteps; ++step) {
+    for (int step = first_step; step < first_step + kChainSteps; ++step) {
       const uint32_t a[4] = {weight(4 * step), weight(4 * step + 1), weight(4 * step + 2),
                              weight(4 * step + 3)};
 #pragma unroll

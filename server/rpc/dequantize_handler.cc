@@ -26,9 +26,12 @@ class DequantizeHandler final : public Handler {
     rpc_.Finish(absl::OkStatus(), {.model = range_.model->name()}, EncodeReply(response_));
   }
 
+  // On a worker, because another may hold the lock while it writes.
   void OnWritten() override {
-    const std::lock_guard lock(mutex_);
-    DecodeMore();
+    rpc_.Offload([this] {
+      const std::lock_guard lock(mutex_);
+      DecodeMore();
+    });
   }
 
  private:
@@ -36,7 +39,7 @@ class DequantizeHandler final : public Handler {
   static constexpr int64_t kMessageBytes = kMiB;
 
   void DecodeMore() {
-    if (decoding_ || rpc_.unsent_messages() > 1) return;
+    if (decoding_ || range_.pieces.empty() || rpc_.unsent_messages() > 1) return;
     if (rpc_.cancelled()) Fail(Code::kCancelled, "the caller has gone");
     RowRange::Piece& piece = range_.pieces.front();
     const int64_t row_bytes = int64_t{range_.layer->held_columns()} * SizeOf(range_.type);

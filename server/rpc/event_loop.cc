@@ -12,14 +12,16 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr double kBusyShare = 0.85;
-constexpr double kIdleShare = 0.3;
+// Two threads that share one client's calls reach a third each, and make those calls slower.
+constexpr double kIdleShare = 0.45;
 // Past this, a spinning thread offers its core to others.
 constexpr Duration kPoliteAfter = 100us;
 
-// Reading or writing a large message takes this long. A second thread then stays awake for a while,
-// so that decode calls do not wait behind the next one.
-constexpr Duration kLongEvent = 100us;
-constexpr Duration kCoverFor = 5ms;
+// Moving a large message takes a thread for a long time. A second one then stays awake for a while,
+// so that decode calls do not wait behind the next.
+constexpr size_t kLargeMessage = 192 * kKiB;
+constexpr Duration kCoverFor = 20ms;
+std::atomic<Time> last_large_message;
 
 thread_local bool in_event_loop = false;
 
@@ -54,6 +56,10 @@ EventLoop::~EventLoop() {
 
 bool EventLoop::OwnsThisThread() { return in_event_loop; }
 
+void EventLoop::NoteMessage(size_t bytes) {
+  if (bytes >= kLargeMessage) last_large_message = Clock::now();
+}
+
 void EventLoop::Run(bool is_helper) {
   in_event_loop = true;
   Load load;
@@ -73,7 +79,7 @@ void EventLoop::Run(bool is_helper) {
     if (worked) last_work = end;
     if (end - last_work > kPoliteAfter) std::this_thread::yield();
     if (const std::optional<double> share = load.Add(begin, end, worked)) {
-      const bool needs_cover = end - last_long_event_.load() < kCoverFor;
+      const bool needs_cover = end - last_large_message.load() < kCoverFor;
       if (*share > kBusyShare || (needs_cover && awake_ == 1)) Recruit();
       spare = *share < kIdleShare && !(needs_cover && awake_ <= 2);
     }
@@ -84,10 +90,7 @@ void EventLoop::Run(bool is_helper) {
 bool EventLoop::Turn() {
   constexpr int kBurst = 32;
   int events = 0;
-  for (Time last = Clock::now(); events < kBurst && Handle(Immediately()); ++events) {
-    const Time now = Clock::now();
-    if (now - std::exchange(last, now) > kLongEvent) last_long_event_ = now;
-  }
+  while (events < kBurst && Handle(Immediately())) ++events;
   const Rpc::Cork cork;
   return engine_.Poll() || events > 0;
 }

@@ -31,6 +31,8 @@ class EventLoop {
   ~EventLoop();
 
   static bool OwnsThisThread();
+  // For each message that is read or written.
+  static void NoteMessage(size_t bytes);
 
  private:
   void Run(bool is_helper);
@@ -47,7 +49,7 @@ class EventLoop {
   std::condition_variable needed_;
   bool help_wanted_ = false;
   std::atomic<int> awake_;  // Changed under the lock.
-  std::atomic<Time> last_long_event_;
+
   std::vector<std::jthread> threads_;
 };
 

@@ -16,7 +16,8 @@ using grpc::health::v1::HealthCheckResponse;
 
 // The empty name means the whole server.
 bool AsksForKnownService(const HealthCheckRequest& request) {
-  return IsOneOf(request.service(), {"", "qlinear.v1.LinearService", "qlinear.v1.AdminService"});
+  return IsOneOf(request.service(), {"", "qlinear.v1.LinearService", "qlinear.v1.AdminService",
+                                     "inference.GRPCInferenceService"});
 }
 
 HealthCheckResponse Report(HealthCheckResponse::ServingStatus status) {

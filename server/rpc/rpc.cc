@@ -1,6 +1,7 @@
 #include "server/rpc/rpc.h"
 
 #include <utility>
+#include "server/rpc/event_loop.h"
 
 namespace qlinear {
 namespace {
@@ -70,6 +71,7 @@ void Rpc::Read() {
 void Rpc::OnRead(bool ok) {
   grpc::ByteBuffer message;
   message.Swap(&incoming_);
+  EventLoop::NoteMessage(message.Length());
   Attempt([&] { ok ? handler_->OnMessage(message) : handler_->OnInputEnd(); });
 }
 
@@ -119,6 +121,7 @@ void Rpc::Flush() {
     return;
   }
   const auto [buffer, count] = outbox_.Take(/*join=*/method_->is_pipeline);
+  EventLoop::NoteMessage(buffer.Length());
   in_write_ = count;
   closed_ = outbox_.empty() && status_;
   if (closed_) {

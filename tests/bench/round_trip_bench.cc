@@ -25,6 +25,7 @@ using test::ServerProcess;
 struct Options {
   std::string device = "auto";
   std::string only;
+  std::string dequantize_from;
   double seconds = 0.5;
   int connections = std::clamp(UsableCores() * 3 / 8, 1, 6);
   test::Words server_flags;
@@ -47,6 +48,13 @@ void WriteModel(const test::fs::path& folder) {
   add(128, "qwen.experts.{}.up_proj", 768, 2048);
   add(128, "qwen.experts.{}.down_proj", 2048, 768);
   writer.Save(folder, test::GptqConfig(4, 128));
+}
+
+v1::DequantizeRequest SquareWeights() {
+  v1::DequantizeRequest request;
+  request.set_model("bench");
+  request.set_layer("square.0");
+  return request;
 }
 
 class RoundTripBench {
@@ -137,13 +145,6 @@ class RoundTripBench {
     std::ignore = std::fflush(stdout);
   }
 
-  static v1::DequantizeRequest SquareWeights() {
-    v1::DequantizeRequest request;
-    request.set_model("bench");
-    request.set_layer("square.0");
-    return request;
-  }
-
   void MeasureBesideBareGrpc() const {
     const test::Process bare({test::Program("qlinear-bare-server")});
     test::Eventually([&] { return !bare.output().empty(); });
@@ -206,6 +207,12 @@ class RoundTripBench {
            [&](Client& client) { return client.Gemv(prefill).status(); });
     beside("M=1 beside Dequantize, 64 MiB",
            [&](Client& client) { return client.Dequantize(SquareWeights()).status(); });
+    // Within a process, gRPC lets any polling thread read any connection's bytes.
+    if (const std::string name = "M=1 beside another's Dequantize"; Wanted(name)) {
+      const test::Process other(
+          {test::Program("qlinear-round-trip-bench"), "--dequantize-from", client_.address});
+      Measure(name, {client_, decode});
+    }
     v1::LoadModelRequest load;
     load.set_name("other");
     load.set_path("bench");
@@ -254,7 +261,13 @@ int Main(int argc, char** argv) {
   app.add_option("--seconds", options.seconds, "Of each round");
   app.add_option("--connections", options.connections, "For the rows with many calls in flight");
   app.add_option("server-flags", options.server_flags, "After --");
+  app.add_option("--dequantize-from", options.dequantize_from,
+                 "Only read weights from this server, for ever");
   CLI11_PARSE(app, argc, argv);
+  if (!options.dequantize_from.empty()) {
+    for (Client client({.address = options.dequantize_from});;)
+      ThrowIfError(client.Dequantize(SquareWeights()).status());
+  }
   RoundTripBench(options).Run();
   return 0;
 }

@@ -55,6 +55,63 @@ TEST_P(GemvTest, PrefillHasTheBitsOfSingleRows) {
   }
 }
 
+// A unary client sends each call whole.
+TEST_P(GemvTest, ALongCallInPiecesEqualsTheWhole) {
+  const ServerProcess server(WithSample({"--device", GetParam()}));
+  Client in_pieces(server.options());
+  Client whole({.address = server.address(), .unary = true});
+  for (const v1::DataType type : {v1::DATA_TYPE_F32, v1::DATA_TYPE_F8_E4M3}) {
+    v1::GemvRequest gemv = GemvOf(kUp, RandomTensor(3001, 256, 1, type));
+    gemv.add_layers(kGate);
+    gemv.set_activation(v1::ACTIVATION_GELU);
+    gemv.set_output_dtype(v1::DATA_TYPE_BF16);
+    const std::string expected = whole.Gemv(gemv).value().SerializeAsString();
+    EXPECT_TRUE(in_pieces.Gemv(gemv).value().SerializeAsString() == expected);
+    auto later = StartGemv(in_pieces, v1::GemvRequest(gemv));
+    EXPECT_TRUE(later.get().value().SerializeAsString() == expected);
+
+    v1::FeedForwardRequest mlp;
+    mlp.set_block(kSampleBlock);
+    *mlp.mutable_input() = gemv.input();
+    EXPECT_TRUE(in_pieces.FeedForward(mlp).value().SerializeAsString() ==
+                whole.FeedForward(mlp).value().SerializeAsString());
+  }
+  EXPECT_GT(server.Metric("qlinear_requests_total", "Compute.Gemv"), 4);
+}
+
+TEST_P(GemvTest, AnErrorInALongCallNamesTheCallersRow) {
+  const ServerProcess server(WithSample({"--device", GetParam()}));
+  const auto overflow_in_last_of = [&](int rows) {
+    std::vector<float> values(size_t{256} * (rows - 1));
+    values.resize(values.size() + 256, 1e9F);
+    v1::GemvRequest request = GemvOf(kUp, MakeTensor(values, rows, v1::DATA_TYPE_F32));
+    request.set_output_dtype(v1::DATA_TYPE_F16);
+    return Client(server.options()).Gemv(request).status();
+  };
+  EXPECT_THAT(overflow_in_last_of(1000), FailsWith(Code::kOutOfRange, "input row 999 is"));
+  EXPECT_THAT(overflow_in_last_of(kMaxRows + 3),
+              FailsWith(Code::kOutOfRange, "row 2 is too large for F16, counting from row 4096"));
+}
+
+TEST_P(GemvTest, CallsAfterOneThatClaimsToBeAloneAreStillAnswered) {
+  const ServerProcess server(WithSample({"--device", GetParam()}));
+  grpc::ClientContext context;
+  const auto stub = PlainStub(server);
+  const auto stream = stub->Compute(&context);
+  for (const char* layer : {kUp, "missing", kUp, kUp}) {
+    v1::ComputeRequest message = Batched(GemvOf(layer, RandomTensor(1, 256)));
+    message.mutable_calls(0)->set_alone(true);
+    ASSERT_TRUE(stream->Write(message));
+  }
+  stream->WritesDone();
+  std::vector<int> codes;
+  for (v1::ComputeResponse response; stream->Read(&response);) {
+    for (const v1::Result& result : response.results()) codes.push_back(result.code());
+  }
+  EXPECT_THAT(codes, testing::UnorderedElementsAre(grpc::OK, grpc::NOT_FOUND, grpc::OK, grpc::OK));
+  EXPECT_THAT(FromWire(stream->Finish()), IsOk());
+}
+
 TEST_P(GemvTest, AResultNeverBecomesASilentInfinity) {
   const ServerProcess server(WithSample({"--device", GetParam()}));
   Client client(server.options());

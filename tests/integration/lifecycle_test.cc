@@ -25,6 +25,7 @@ TEST(StartTest, AliveDuringTheLoadAndReadyAfterIt) {
   EXPECT_THAT(server.AwaitLog("loading"), HasSubstr("of_mib"));
   EXPECT_EQ(server.Get("/readyz").status, 200);
   EXPECT_EQ(Health(server), "SERVING");
+  EXPECT_EQ(Health(server, "inference.GRPCInferenceService"), "SERVING");
 }
 
 TEST(StartTest, ABadCheckpointOrDeviceStopsIt) {

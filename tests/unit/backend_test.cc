@@ -234,6 +234,57 @@ TEST_P(BackendTest, ARowHasTheSameBitsInAnyBatch) {
 }
 
 // More than fit into a kernel's argument, with formats that differ and formats that agree.
+// One spec for each kind of record and each group that the tensor-core loop is compiled for.
+std::vector<MatrixSpec> TunedSpecs(Element element) {
+  const ElementInfo info = InfoOf(element);
+  std::vector<MatrixSpec> specs;
+  for (const int span : {16, 32, 64, 128}) {
+    if ((info.tuned_spans & span) == 0) continue;
+    const auto add = [&](FloatType scale_type, bool zeros = false, bool offsets = false) {
+      specs.push_back({.element = element,
+                       .group_columns = span,
+                       .scale_type = scale_type,
+                       .zeros = zeros,
+                       .offsets = offsets,
+                       .bias = true});
+    };
+    add(info.has_byte_scales() ? ByteScaleType(span) : kF16);
+    if (!info.is_integer()) continue;
+    add(kBF16, /*zeros=*/true);
+    add(kF32);
+    add(kF32, /*zeros=*/false, /*offsets=*/true);
+    add(kF16, /*zeros=*/true, /*offsets=*/true);
+  }
+  return specs;
+}
+
+// On an H100, these batches take the three shapes of block.
+TEST_P(BackendTest, EachCompiledKernelGivesTheSameRightBits) {
+  Random random(1);
+  for (int index = 0; index < kElementCount; ++index) {
+    for (MatrixSpec spec : TunedSpecs(ElementAt(index))) {
+      spec.rows = on_gpu() ? 2200 : 20;
+      spec.columns = 300;
+      const QuantizedMatrix matrix = random.Matrix(spec);
+      const auto weights = Upload(matrix);
+      const Values exact = WeightsOf(matrix);
+      for (const FloatType type : {kF16, kBF16}) {
+        SCOPED_TRACE(fmt::format("{}, {}", matrix.FormatName(), NameOf(type)));
+        const Input input = RandomInput(random, 30, spec.columns, type);
+        const std::string whole = MultiplyRows({weights.get()}, input, 0, 30).front();
+        ASSERT_TRUE(whole.starts_with(MultiplyRows({weights.get()}, input, 0, 16).front()));
+        const std::string first = MultiplyRows({weights.get()}, input, 0, 1).front();
+        ASSERT_TRUE(whole.starts_with(first));
+        Values x = input.Exact();
+        x.resize(spec.columns);
+        ASSERT_LE(
+            RelativeError(ReadValues(kF32, first), Linear(x, exact, spec.columns, matrix.bias)),
+            2e-5);
+      }
+    }
+  }
+}
+
 TEST_P(BackendTest, SharingALaunchChangesNoBit) {
   Random random(1);
   std::vector<std::unique_ptr<Weights>> owned;

@@ -68,6 +68,19 @@ TEST_F(LoaderTest, OnlyLinearLayersAreServedInNaturalOrder) {
               FailsWith(Code::kInvalidArgument, "matches"));
 }
 
+// Such a layer is read a few rows at a time.
+TEST_F(LoaderTest, TheLastWeightOfADenseLayerCounts) {
+  QuantizedMatrix matrix = AddDense("head", 100, 8);
+  const auto load_with_last = [&](float value) {
+    Narrow({&value, 1}, FloatType::kBF16, &matrix.codes[matrix.codes.size() - 2]);
+    writer_.AddDense("head", matrix);
+    return Load("{}")->fingerprint();
+  };
+  EXPECT_EQ(load_with_last(1), load_with_last(1));
+  EXPECT_NE(load_with_last(1), load_with_last(2));
+  EXPECT_THAT(Catch([&] { load_with_last(NAN); }), FailsWith(Code::kInvalidArgument, "NaN"));
+}
+
 TEST_F(LoaderTest, ASquareConv1DIsTransposed) {
   const Values stored = WeightsOf(AddDense("h.0.attn.c_proj", 6, 6));
   Load(R"({"model_type": "gpt2"})");
