@@ -120,7 +120,7 @@ grpc::Slice Encode(const google::protobuf::MessageLite& message) {
   return {slice, grpc::Slice::STEAL_REF};
 }
 
-Encoded EncodeInPlace(std::shared_ptr<const google::protobuf::MessageLite> message) {
+Encoded EncodeInPlace(const std::shared_ptr<const google::protobuf::MessageLite>& message) {
   InPlaceWriter writer(message);
   {
     google::protobuf::io::CodedOutputStream output(&writer);

@@ -61,7 +61,7 @@ grpc::Slice Encode(const google::protobuf::MessageLite& message);
 // A message in consecutive parts.
 using Encoded = std::vector<grpc::Slice>;
 // Its long fields are not copied: the parts point into the message, and keep it alive.
-Encoded EncodeInPlace(std::shared_ptr<const google::protobuf::MessageLite> message);
+Encoded EncodeInPlace(const std::shared_ptr<const google::protobuf::MessageLite>& message);
 
 // May empty the message.
 template <typename Message>

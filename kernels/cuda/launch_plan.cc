@@ -73,6 +73,7 @@ Operand ChooseOperand(const TileFormat& format, FloatType input) {
 unsigned ChooseSlices(const TileFormat& format, int rows, int multiprocessors) {
   const int warps =
       WarpsForOneWave(format, kBlockShapes.front(), CeilDiv(rows, kPanelRows), multiprocessors);
+  // At least four, because large batches want more warps than a single row does.
   return std::bit_floor<unsigned>(std::min(std::clamp(warps, 4, kMaxSlices), format.tiles));
 }
 

@@ -49,6 +49,7 @@ class Progress {
  public:
   Progress(std::string model, int64_t total) : model_(std::move(model)), total_(total) {}
 
+  // Only bytes that are `held` in memory count towards the limit.
   template <typename Work>
   void Run(int64_t bytes, bool held, Work work) {
     const int64_t held_bytes = held ? bytes : 0;

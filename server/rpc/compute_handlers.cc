@@ -109,8 +109,8 @@ class ComputeHandler final : public Handler {
       if (call != nullptr) admitted.push_back(call);
     }
     WireCall::Submit(rpc_, admitted);
-    // Only now: the device works while gRPC gets ready for the next message. For that it sends a
-    // window update, unless a reply has just carried one.
+    // Only now: the device works while gRPC gets ready for the next message. That costs a window
+    // update unless a reply has just carried one, so a call that is alone leaves it to its reply.
     if (then_read) may_read_ = true;
     if (--open_ == 0 || !alone) Advance();
   }

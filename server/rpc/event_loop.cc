@@ -81,7 +81,7 @@ void EventLoop::Run(bool is_helper) {
     if (const std::optional<double> share = load.Add(begin, end, worked)) {
       const bool needs_cover = end - last_large_message.load() < kCoverFor;
       if (*share > kBusyShare || (needs_cover && awake_ == 1)) Recruit();
-      spare = *share < kIdleShare && !(needs_cover && awake_ <= 2);
+      spare = *share < kIdleShare && (!needs_cover || awake_ > 2);
     }
   }
 }

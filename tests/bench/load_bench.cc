@@ -26,7 +26,7 @@ constexpr int kLlamaBlocks = 32;
 struct Options {
   std::string device = "auto";
   std::string only;
-  int blocks = UsableMemory() > 48 * 1024 * kMiB ? kLlamaBlocks : 4;
+  int blocks = UsableMemory() > 48 * kKiB* kMiB ? kLlamaBlocks : 4;
 };
 
 AddLayer Gptq(bool act_order) {
@@ -77,7 +77,7 @@ void WriteLlama(const test::fs::path& folder, int blocks, const AddLayer& add) {
         folder / fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, blocks + 1);
     if (i == 0) {
       CheckpointWriter head;
-      AddDense(head, "lm_head", 128256 / kLlamaBlocks * blocks, 4096);
+      AddDense(head, "lm_head", int64_t{128256} / kLlamaBlocks * blocks, 4096);
       test::WriteFile(path, head.Serialize());
       return;
     }

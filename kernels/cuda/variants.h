@@ -1,0 +1,81 @@
+// The variants that the tensor-core kernel is compiled in, and what each takes of the device.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/format/tile.h"
+
+namespace qlinear::cuda {
+
+// What one block of the tensor-core kernel computes.
+struct BlockShape {
+  int panels = 1;
+  int batch_tiles = 1;  // Of kBatchTile operand rows each.
+
+  bool operator==(const BlockShape&) const = default;
+};
+inline constexpr int kBatchTile = 8;
+inline constexpr std::array<BlockShape, 3> kBlockShapes{{{1, 1}, {1, 2}, {2, 2}}};
+
+inline constexpr int kMaxSlices = 32;
+
+// What a kernel knows of its records when it is compiled. Working their layout out as it runs costs
+// a narrow span more than its weights do, but each kind costs build time.
+enum class Records : uint8_t { kScales16, kScales16AndZeros, kScales32, kScalesAndOffsets32, kAny };
+
+// Whether real checkpoints have this kind often enough for a kernel of its own.
+constexpr bool HasKernel(Element element, int span, Records records) {
+  using enum Element;
+  switch (records) {
+    case Records::kScales16:
+    case Records::kScales16AndZeros:
+      return element == kU4 || element == kU8 || (element < kU4 && span == kTileColumns);
+    case Records::kScales32:
+      return element == kU6 || (span == kTileColumns && (element == kU4 || element == kU8));
+    case Records::kScalesAndOffsets32: return span == 32 && (element == kU4 || element == kU5);
+    default: return true;
+  }
+}
+
+// Replaces what the kind fixes by constants. A format is of the kind if that changes nothing.
+constexpr TileFormat Assuming(Records records, TileFormat format) {
+  if (records == Records::kAny) return format;
+  const FloatType narrow =
+      format.scale_type == FloatType::kF16 ? FloatType::kF16 : FloatType::kBF16;
+  format.scale_type = records >= Records::kScales32 ? FloatType::kF32 : narrow;
+  format.scales_divide = false;
+  format.has_offsets = records == Records::kScalesAndOffsets32;
+  format.zero_bits =
+      records == Records::kScales16AndZeros ? ZeroBits(InfoOf(format.element).bits) : 0;
+  return format;
+}
+
+constexpr int KernelSpan(const TileFormat& format) { return kTileColumns / format.record_spans; }
+
+// The first kind that fits and has a kernel. kAny always does.
+constexpr Records KernelRecords(const TileFormat& format) {
+  for (int kind = 0;; ++kind) {
+    const auto records = static_cast<Records>(kind);
+    if (HasKernel(format.element, KernelSpan(format), records) &&
+        Assuming(records, format) == format)
+      return records;
+  }
+}
+
+// A thread's register budget, which decides how many warps share a multiprocessor.
+constexpr int RegistersFor(Element element, int span, Records records, BlockShape shape) {
+  const ElementInfo info = InfoOf(element);
+  const bool heavy = info.bits > 8 || (info.is_integer() && span < 64 && records == Records::kAny);
+  if (shape.panels > 1) return heavy ? 168 : 128;
+  if (shape.batch_tiles > 1) return heavy ? 128 : 80;
+  return heavy ? 80 : 64;
+}
+
+// The shared memory that takes one slice's sums. Rows are padded so that lanes hit different banks.
+constexpr int SumPitch(BlockShape shape) { return shape.panels * kPanelRows + 4; }
+constexpr int SliceBytes(BlockShape shape) {
+  return shape.batch_tiles * kBatchTile * SumPitch(shape) * 4;
+}
+
+}  // namespace qlinear::cuda
