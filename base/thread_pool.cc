@@ -57,19 +57,20 @@ ThreadPool::ThreadPool(int threads, Duration linger) {
   }
 }
 
-void ThreadPool::Post(std::function<void()> job) {
+void ThreadPool::Post(std::function<void()> job, int64_t copies) {
   {
     const std::lock_guard lock(mutex_);
+    for (int64_t i = 1; i < copies; ++i) jobs_.push_back(job);
     jobs_.push_back(std::move(job));
     has_jobs_ = true;
   }
-  posted_.notify_one();
+  for (int64_t i = 0; i < copies; ++i) posted_.notify_one();
 }
 
 void ThreadPool::ParallelFor(int64_t count, const std::function<void(int64_t)>& body) {
   const auto loop = std::make_shared<Loop>(count, body);
   const int64_t helpers = std::min(count - 1, std::ssize(threads_));
-  for (int64_t i = 0; i < helpers; ++i) Post([loop] { loop->Help(); });
+  if (helpers > 0) Post([loop] { loop->Help(); }, helpers);
   loop->Help();
   loop->Join();
 }

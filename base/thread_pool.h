@@ -20,7 +20,7 @@ class ThreadPool {
   explicit ThreadPool(int threads, Duration linger = {});
 
   // `job` must not throw.
-  void Post(std::function<void()> job);
+  void Post(std::function<void()> job, int64_t copies = 1);
 
   // Calls `body` for every index below `count`, on this thread and on any idle ones. After an
   // exception no further index starts, and the exception of the lowest index is rethrown.

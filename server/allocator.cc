@@ -3,4 +3,6 @@
 #include <jemalloc/jemalloc.h>
 
 // Freed memory of any size is kept for two seconds, and then handed back, also by an idle server.
-const char* malloc_conf = "oversize_threshold:0,dirty_decay_ms:2000,background_thread:true";
+// Each arena keeps its own, so with one for each thread a load would hold gigabytes.
+const char* malloc_conf =
+    "oversize_threshold:0,dirty_decay_ms:2000,background_thread:true,narenas:3";

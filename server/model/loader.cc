@@ -49,18 +49,15 @@ class Progress {
  public:
   Progress(std::string model, int64_t total) : model_(std::move(model)), total_(total) {}
 
-  // Only bytes that are `held` in memory count towards the limit.
   template <typename Work>
-  void Run(int64_t bytes, bool held, Work work) {
-    const int64_t held_bytes = held ? bytes : 0;
-    Begin(held_bytes);
-    const absl::Cleanup at_exit = [&] { End(held_bytes, bytes); };
+  void Run(int64_t stored_bytes, int64_t working_bytes, Work work) {
+    Begin(working_bytes);
+    const absl::Cleanup at_exit = [&] { End(stored_bytes, working_bytes); };
     work();
   }
 
  private:
-  // As stored. Unpacking takes about three times that.
-  static constexpr int64_t kMaxBytesInProgress = 256 * kMiB;
+  static constexpr int64_t kMaxBytesInProgress = 768 * kMiB;
 
   void Begin(int64_t bytes) {
     std::unique_lock lock(mutex_);
@@ -69,10 +66,10 @@ class Progress {
     in_progress_ += bytes;
   }
 
-  void End(int64_t held_bytes, int64_t bytes) {
+  void End(int64_t stored_bytes, int64_t working_bytes) {
     const std::lock_guard lock(mutex_);
-    in_progress_ -= held_bytes;
-    done_ += bytes;
+    in_progress_ -= working_bytes;
+    done_ += stored_bytes;
     room_.notify_all();
     if (Clock::now() - last_report_ < 2s) return;
     last_report_ = Clock::now();
@@ -158,7 +155,7 @@ class Loader {
     for (const StoredLayer* layer : selected_) total += layer->tensors.stored_bytes();
     Progress progress(name_, total);
     ThreadPool(options_.threads - 1).ParallelFor(std::ssize(selected_), [&](int64_t i) {
-      progress.Run(selected_[i]->tensors.stored_bytes(), /*held=*/!IsStreamed(*selected_[i]), [&] {
+      progress.Run(selected_[i]->tensors.stored_bytes(), WorkingBytes(*selected_[i]), [&] {
         if (options_.cancelled()) Fail(Code::kCancelled, "the load of {} was cancelled", name_);
         work(i);
       });
@@ -169,6 +166,13 @@ class Loader {
   bool IsStreamed(const StoredLayer& layer) const {
     return layer.tensors.IsDense() && layer.orientation == Orientation::kOutIn &&
            options_.shard.count == 1 && SchemeFor(layer) == nullptr;
+  }
+
+  // About what the host holds of a layer while it loads: as stored, and with a byte for each code.
+  int64_t WorkingBytes(const StoredLayer& layer) const {
+    const int64_t stored = layer.tensors.stored_bytes();
+    if (IsStreamed(layer)) return 0;
+    return layer.tensors.IsDense() ? stored + stored / 2 : 3 * stored;
   }
 
   void Stream(int64_t index, TileOrder order, const auto& upload, Layer& layer) {
