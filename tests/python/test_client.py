@@ -139,6 +139,7 @@ def test_closing_ends_open_calls(nowhere):
 
 @pytest.mark.parametrize("call", [lambda c: c.gemv(UP, X), lambda c: c.dequantize(UP)])
 def test_ctrl_c_ends_a_wait(nowhere, call):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start without it.
     threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         call(qlinear.Client(nowhere, timeout=3600))
