@@ -14,8 +14,8 @@
 #include <memory>
 #include <optional>
 #include <utility>
-
 #include <vector>
+
 #include "base/arithmetic.h"
 #include "base/clock.h"
 #include "kernels/format/float_type.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+
 #include "base/error.h"
 #include "base/memory.h"
 #include "proto/wire.h"

@@ -27,7 +27,7 @@ Fingerprint& Fingerprint::Add(const QuantizedMatrix& matrix) {
                   matrix.zero, matrix.scales_divide));
   for (const Bytes* bytes :
        {&matrix.codes, &matrix.scales.bytes, &matrix.zeros, &matrix.offsets.bytes})
-    AddItems(*bytes);
+    Add(*bytes);
   AddItems(matrix.group_of_column);
   AddItems(matrix.bias);
   return *this;

@@ -1,9 +1,9 @@
 #include <algorithm>
+#include <deque>
 #include <mutex>
+#include <optional>
 #include <utility>
 
-#include <deque>
-#include <optional>
 #include "server/rpc/describe.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/parse.h"

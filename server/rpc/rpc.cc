@@ -1,6 +1,7 @@
 #include "server/rpc/rpc.h"
 
 #include <utility>
+
 #include "server/rpc/event_loop.h"
 
 namespace qlinear {

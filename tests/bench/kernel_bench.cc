@@ -2,11 +2,11 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <functional>
 #include <map>
 #include <regex>
 
-#include <deque>
 #include "kernels/cuda/cuda_lane.h"
 #include "kernels/cuda/uploader.h"
 #include "tests/bench/baselines.h"

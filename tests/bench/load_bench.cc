@@ -22,11 +22,12 @@ using AddLayer =
     std::function<void(CheckpointWriter&, const std::string& name, int64_t n, int64_t k)>;
 
 constexpr int kLlamaBlocks = 32;
+constexpr int64_t kMemoryForAllBlocks = 48 * kKiB * kMiB;
 
 struct Options {
   std::string device = "auto";
   std::string only;
-  int blocks = UsableMemory() > 48 * kKiB* kMiB ? kLlamaBlocks : 4;
+  int blocks = UsableMemory() > kMemoryForAllBlocks ? kLlamaBlocks : 4;
 };
 
 AddLayer Gptq(bool act_order) {

@@ -233,7 +233,6 @@ TEST_P(BackendTest, ARowHasTheSameBitsInAnyBatch) {
   }
 }
 
-// More than fit into a kernel's argument, with formats that differ and formats that agree.
 // One spec for each kind of record and each group that the tensor-core loop is compiled for.
 std::vector<MatrixSpec> TunedSpecs(Element element) {
   const ElementInfo info = InfoOf(element);
@@ -285,6 +284,7 @@ TEST_P(BackendTest, EachCompiledKernelGivesTheSameRightBits) {
   }
 }
 
+// More than fit into a kernel's argument, with formats that differ and formats that agree.
 TEST_P(BackendTest, SharingALaunchChangesNoBit) {
   Random random(1);
   std::vector<std::unique_ptr<Weights>> owned;
