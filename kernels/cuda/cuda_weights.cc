@@ -1,20 +1,32 @@
 #include "kernels/cuda/cuda_weights.h"
 
+#include <algorithm>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "kernels/cuda/launch_plan.h"
 
 namespace qlinear::cuda {
 namespace {
 
-DeviceMemory UploadIndices(std::span<const int32_t> indices) {
-  if (indices.empty()) return nullptr;
-  return AllocateOnDevice(static_cast<int64_t>(indices.size_bytes()), indices.data());
+// Null for an empty table.
+template <typename T>
+DeviceMemory UploadTable(const std::vector<T>& table) {
+  if (table.empty()) return nullptr;
+  return AllocateOnDevice(std::ssize(table) * sizeof(T), table.data());
 }
 
-const int32_t* AsIndices(const DeviceMemory& memory) {
-  return reinterpret_cast<const int32_t*>(memory.get());
+// For StageJob::moves.
+std::vector<ColumnMove> ListMoves(std::span<const int32_t> position_of_column) {
+  std::vector<ColumnMove> moves(RoundUp<size_t>(position_of_column.size(), kStageColumns));
+  for (int column = 0; column < std::ssize(position_of_column); ++column) {
+    moves[column] = {column, position_of_column[column]};
+  }
+  for (auto block = moves.begin(); block != moves.end(); block += kStageColumns) {
+    std::ranges::sort(block, block + kStageColumns, {}, &ColumnMove::position);
+  }
+  return moves;
 }
 
 }  // namespace
@@ -40,14 +52,14 @@ CudaWeights::CudaWeights(const MatrixLayout& layout, DeviceMemory block, const D
       block_(std::move(block)),
       view_(layout.ViewAt(block_.get())),
       slices_(ChooseSlices(layout.format, layout.rows, device.multiprocessors)),
-      position_of_column_(UploadIndices(layout.position_of_column)),
-      column_at_position_(UploadIndices(layout.ColumnAtPosition())) {
+      moves_(UploadTable(ListMoves(layout.position_of_column))),
+      column_at_position_(UploadTable(layout.ColumnAtPosition())) {
   LoadKernels(layout.format);
 }
 
 StageJob CudaWeights::StageJobFor(const InputRows& input) const {
   return {.input = input,
-          .position_of_column = AsIndices(position_of_column_),
+          .moves = reinterpret_cast<const ColumnMove*>(moves_.get()),
           .columns = layout().columns,
           .padded_columns = layout().format.padded_columns(),
           .operand = ChooseOperand(layout().format, input.type)};
@@ -68,7 +80,7 @@ DequantizeArguments CudaWeights::DequantizeArgumentsFor(int first_row, int rows,
                                                         uint8_t* output) const {
   return {.format = layout().format,
           .matrix = view_,
-          .column_at_position = AsIndices(column_at_position_),
+          .column_at_position = reinterpret_cast<const int32_t*>(column_at_position_.get()),
           .columns = layout().columns,
           .first_row = first_row,
           .rows = rows,

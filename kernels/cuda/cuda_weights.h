@@ -34,7 +34,7 @@ class CudaWeights final : public Weights {
   DeviceMemory block_;
   MatrixView view_;
   unsigned slices_;
-  DeviceMemory position_of_column_;
+  DeviceMemory moves_;
   DeviceMemory column_at_position_;
 };
 

@@ -27,8 +27,9 @@ class alignas(16) Epilogue {
   __device__ void Write(const GemvJob& job, float sum) const {
     float value = fmaf(__fmul_rn(sum, input_scale_), job.matrix.factor, bias_);
     if (job.activation != Activation::kIdentity) value = ActivateOutOfLine(job.activation, value);
+    if (address_ == nullptr) return;
     __builtin_assume(__isGlobal(address_));
-    if (address_ != nullptr) Store(job.output.type, address_, value);
+    Store(job.output.type, address_, value);
   }
 
  private:

@@ -47,11 +47,21 @@ constexpr int64_t PairedIndex(int row, int column, int padded_columns) {
   return int64_t{row / 2} * 2 * padded_columns + within_pair;
 }
 
+inline constexpr int kStageThreads = 128;
+inline constexpr int kStageColumns = kStageThreads * kRunLength;  // Of one block.
+
+// Takes an input column to its place in a matrix's column order.
+struct alignas(8) ColumnMove {
+  int32_t column = 0;
+  int32_t position = -1;  // Negative where there is no such column.
+};
+
 // Staging: converts input rows to operands, in a matrix's column order. Grid: (columns, rows,
 // jobs).
 struct StageJob {
   InputRows input;
-  const int32_t* position_of_column = nullptr;  // May be null.
+  // kStageColumns for each block, sorted by position. Null where every column stays in place.
+  const ColumnMove* moves = nullptr;
   uint8_t* staged = nullptr;
   float* staged_scales = nullptr;  // Null unless the input has scales.
   int columns = 0;
@@ -64,7 +74,6 @@ struct StageJob {
     return int64_t{rows} * padded_columns * SizeOf(TypeOf(operand));
   }
 };
-inline constexpr int kStageThreads = 128;
 Kernel StageKernel(size_t jobs);  // Takes a JobList<StageJob>, or only its start.
 
 // GEMV. Grid: (batch, panels, jobs), so that blocks that read the same weights run side by side.

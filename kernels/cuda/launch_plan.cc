@@ -100,7 +100,7 @@ KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const G
 }
 
 KernelPlan PlanStage(std::span<const StageJob> jobs) {
-  const dim3 grid(CeilDiv(Largest(jobs, &StageJob::padded_columns), kStageThreads * kRunLength),
+  const dim3 grid(CeilDiv(Largest(jobs, &StageJob::padded_columns), kStageColumns),
                   Largest(jobs, [](const StageJob& job) { return job.input.count; }), jobs.size());
   return {StageKernel(jobs.size()), {grid, kStageThreads}};
 }

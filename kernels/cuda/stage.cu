@@ -23,18 +23,36 @@ __device__ void ReadRun(const StageJob& job, const uint8_t* row, int first, Run&
   }
 }
 
-using Positions = int32_t[kRunLength];
+using Moves = ColumnMove[kRunLength];
 
-__device__ void WriteRun(const StageJob& job, FloatType type, int row, const Positions& positions,
-                         const Run& run) {
+// Trades values within the block, so that neighbouring threads hold neighbouring positions. A
+// warp's stores then fall into a few cache sectors, rather than one each.
+__device__ void SortByPosition(const Moves& moves, Run& run) {
+  __shared__ __align__(16) Run runs[kStageThreads];
+  memcpy(runs[threadIdx.x], run, sizeof(Run));
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kRunLength; ++i) {
+    const unsigned column = moves[i].column;
+    run[i] = runs[column / kRunLength % kStageThreads][column % kRunLength];
+  }
+}
+
+__device__ void WriteRun(const StageJob& job, FloatType type, int row, int first,
+                         const Moves& moves, const Run& run) {
   const auto address = [&](int position) {
     return job.staged + SizeOf(type) * (job.operand == Operand::kF32
                                             ? int64_t{row} * job.padded_columns + position
                                             : PairedIndex(row, position, job.padded_columns));
   };
-  if (job.position_of_column == nullptr) return StoreRun(type, address(positions[0]), run);
+  if (job.moves == nullptr) {
+    if (first < job.padded_columns) StoreRun(type, address(first), run);
+    return;
+  }
 #pragma unroll
-  for (int i = 0; i < kRunLength; ++i) Store(type, address(positions[i]), run[i]);
+  for (int i = 0; i < kRunLength; ++i) {
+    if (moves[i].position >= 0) Store(type, address(moves[i].position), run[i]);
+  }
 }
 
 template <int kJobs>
@@ -43,23 +61,27 @@ __global__ void __launch_bounds__(kStageThreads)
   LetNextKernelStart();
   const StageJob& job = jobs[blockIdx.z];
   const int row = static_cast<int>(blockIdx.y);
-  const int first = static_cast<int>(blockIdx.x * kStageThreads + threadIdx.x) * kRunLength;
-  if (row >= job.input.count || first >= job.padded_columns) return;
+  const int block_first = static_cast<int>(blockIdx.x) * kStageColumns;
+  const int first = block_first + static_cast<int>(threadIdx.x) * kRunLength;
+  if (row >= job.input.count || block_first >= job.padded_columns) return;
   const int source_row = job.input.SourceRow(row);
-  alignas(16) Positions positions{first};
-  if (job.position_of_column != nullptr) {
-    LoadOnce(job.position_of_column + first, As<uint4>(positions));
-    LoadOnce(job.position_of_column + first + 4, As<uint4>(positions + 4));
+  Moves moves;
+  if (job.moves != nullptr) {
+#pragma unroll
+    for (int i = 0; i < kRunLength; ++i) {
+      LoadOnce(job.moves + block_first + i * kStageThreads + threadIdx.x, As<uint2>(moves + i));
+    }
   }
   WaitForPreviousKernel();
 
   Run run;
   ReadRun(job, job.input.RowData(source_row), first, run);
+  if (job.moves != nullptr) SortByPosition(moves, run);
   if (job.staged_scales != nullptr && first == 0) {
     job.staged_scales[row] = job.input.scales[source_row];
   }
   if (job.operand != Operand::kSplitBF16) {
-    WriteRun(job, TypeOf(job.operand), row, positions, run);
+    WriteRun(job, TypeOf(job.operand), row, first, moves, run);
     return;
   }
   // The clamp keeps the largest floats from rounding to infinity. The low term carries any NaN.
@@ -70,8 +92,8 @@ __global__ void __launch_bounds__(kStageThreads)
     high[i] = __float2bfloat16_rn(fminf(fmaxf(run[i], -kLargestBF16), kLargestBF16));
     run[i] -= high[i];
   }
-  WriteRun(job, FloatType::kBF16, 2 * row, positions, high);
-  WriteRun(job, FloatType::kBF16, 2 * row + 1, positions, run);
+  WriteRun(job, FloatType::kBF16, 2 * row, first, moves, high);
+  WriteRun(job, FloatType::kBF16, 2 * row + 1, first, moves, run);
 }
 
 }  // namespace

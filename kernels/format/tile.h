@@ -8,7 +8,6 @@
 #pragma once
 
 #include <algorithm>
-
 #include <cstdint>
 
 #include "base/arithmetic.h"

@@ -16,15 +16,14 @@ constexpr int64_t kSectionAlignment = 16;
 // The widest span that the tensor-core loop has for these groups, or 0.
 int TunedSpan(const QuantizedMatrix& matrix) {
   const ElementInfo info = InfoOf(matrix.element);
-  if (info.has_byte_scales()) {
-    const int span = matrix.scales.type == ByteScaleType(16) ? 16 : 32;
-    const bool fits = matrix.group_columns % span == 0;
-    return fits && matrix.scales.type == ByteScaleType(span) ? span : 0;
-  }
-  if (SizeOf(matrix.scales.type) == 1) return 0;
-  if (matrix.column_groups() == 1 && (info.tuned_spans & kTileColumns) != 0) return kWholeRow;
+  const FloatType scales = matrix.scales.type;
+  const auto has_kernel = [&](int span) {
+    return (info.tuned_spans & span) != 0 &&
+           (info.has_byte_scales() ? scales == ByteScaleType(span) : SizeOf(scales) > 1);
+  };
+  if (matrix.column_groups() == 1 && has_kernel(kTileColumns)) return kWholeRow;
   for (int span = kTileColumns; span > 0; span /= 2) {
-    if ((info.tuned_spans & span) != 0 && matrix.group_columns % span == 0) return span;
+    if (has_kernel(span) && matrix.group_columns % span == 0) return span;
   }
   return 0;
 }
@@ -221,8 +220,8 @@ TiledMatrix Tile(const QuantizedMatrix& matrix, TileOrder order, CodeSource sour
   layout.bias_at = layout.records_at + RoundUp(record_bytes, kSectionAlignment);
   layout.bytes = layout.bias_at + std::ssize(matrix.bias) * SizeOf(FloatType::kF32);
 
-  const auto write = [=, &matrix,
-                      groups = std::move(columns.group_of_span)](const TiledMatrix::Sink& sink) {
+  auto write = [&matrix, order, layout, source = std::move(source),
+                groups = std::move(columns.group_of_span)](const TiledMatrix::Sink& sink) {
     VisitElement(matrix.element, [&](auto element) {
       constexpr int kBits = InfoOf(element).bits;
       if (order == TileOrder::kTensorCore)
@@ -230,11 +229,11 @@ TiledMatrix Tile(const QuantizedMatrix& matrix, TileOrder order, CodeSource sour
       WriteCodes<SimdOrder, kBits>(source, layout, sink);
     });
     Bytes rest(layout.bytes - layout.records_at);
-    WriteRecords(matrix, format, groups, rest.data());
+    WriteRecords(matrix, layout.format, groups, rest.data());
     Narrow(matrix.bias, FloatType::kF32, rest.data() + (layout.bias_at - layout.records_at));
     sink(rest);
   };
-  return {std::move(layout), write};
+  return {std::move(layout), std::move(write)};
 }
 
 Bytes TiledMatrix::Block() const {

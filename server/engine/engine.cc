@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 #include <utility>
+
 #include "base/memory.h"
 
 namespace qlinear {
