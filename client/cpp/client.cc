@@ -1,8 +1,7 @@
 #include "qlinear/client.h"
 
-#include <utility>
-
 #include <future>
+#include <utility>
 
 #include "base/error.h"
 #include "client/cpp/compute.h"

@@ -43,12 +43,14 @@ auto Queries::UntilAvailable(Work work) {
     const absl::Status status = Catch([&] { result = work(); });
     if (status.ok()) return result;
     if (limit_.stop.stop_requested()) Fail(Code::kCancelled, "the call was cancelled");
-    if (!options_.retry || !absl::IsUnavailable(status)) ThrowIfError(status);
+    if (!absl::IsUnavailable(status)) ThrowIfError(status);
+    const bool has_other = has_other_replica_.exchange(false);
+    if (!has_other && !options_.retry) ThrowIfError(status);
+    const Time retry_at = Clock::now() + (has_other ? Duration() : backoff.Next());
     // Not a plain sleep: gRPC reconnects only while some thread polls.
     void* tag = nullptr;
     bool ok = false;
-    grpc::CompletionQueue().AsyncNext(
-        &tag, &ok, ToWire(std::min(limit_.deadline, Clock::now() + backoff.Next())));
+    grpc::CompletionQueue().AsyncNext(&tag, &ok, ToWire(std::min(limit_.deadline, retry_at)));
     if (Clock::now() >= limit_.deadline) ThrowIfError(DeadlinePassed(status));
   }
 }
@@ -69,7 +71,8 @@ auto Queries::AskEachShard(Rpc rpc) {
     try {
       return Ask(*link, rpc);
     } catch (const Error& error) {
-      if (error.code() == Code::kUnavailable) replicas.Blame(*link, Traffic::kBulk);
+      if (error.code() == Code::kUnavailable && replicas.Blame(*link, Traffic::kBulk))
+        has_other_replica_ = true;
       throw;
     }
   });

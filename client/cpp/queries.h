@@ -1,6 +1,7 @@
 // The RPCs that are not on the hot path. They block, and throw `Error`.
 #pragma once
 
+#include <atomic>
 #include <deque>
 
 #include "client/cpp/replicas.h"
@@ -34,6 +35,7 @@ class Queries {
   const ClientOptions& options_;
   std::deque<Replicas>& shards_;
   Limit limit_;
+  std::atomic<bool> has_other_replica_ = false;  // Than one that has just failed.
 };
 
 }  // namespace qlinear

@@ -163,6 +163,25 @@ TEST(ReplicasTest, KillingAndRestartingEachLosesNoCall) {
   }
 }
 
+TEST(ReplicasTest, WithoutRetriesEveryCallStillFindsTheReplicaThatIsUp) {
+  const TempDir folder;
+  const std::string dead = "unix:" + (folder / "dead").string();
+  const ServerProcess server(WithSample());
+  v1::DequantizeRequest rows;
+  rows.set_layer(SampleGemv().layers(0));
+  // A new client picks either replica.
+  const auto client = [&] {
+    return Client({.address = dead + ',' + server.address(), .retry = false});
+  };
+  for (int i = 0; i < 10; ++i) {
+    EXPECT_THAT(client().Gemv(SampleGemv()), IsOk());
+    EXPECT_THAT(client().Dequantize(rows), IsOk());
+    EXPECT_THAT(client().ListLayers(), IsOk());
+  }
+  EXPECT_THAT(Client({.address = dead + ',' + dead + '2', .retry = false}).ListLayers(),
+              FailsWith(Code::kUnavailable, ""));
+}
+
 TEST(ReplicasTest, TheClientFollowsDns) {
   const ServerProcess first(WithSample());
   const ServerProcess second(WithSample());
