@@ -25,9 +25,10 @@ target_link_libraries(qlinear_engine
 
 add_library(qlinear_server
   rpc/access.cc rpc/compute_handlers.cc rpc/dequantize_handler.cc rpc/event_loop.cc
-  rpc/health_handlers.cc rpc/inference_handlers.cc rpc/library_logs.cc rpc/model_handlers.cc
-  rpc/parse.cc rpc/reflection_handler.cc rpc/rpc.cc rpc/rpc_server.cc rpc/validation.cc
-  rpc/wire_call.cc telemetry/http_server.cc telemetry/metrics.cc options.cc server.cc)
+  rpc/health_handlers.cc rpc/inference_handlers.cc rpc/inference_request.cc rpc/library_logs.cc
+  rpc/model_handlers.cc rpc/parse.cc rpc/reflection_handler.cc rpc/rpc.cc rpc/rpc_server.cc
+  rpc/validation.cc rpc/wire_call.cc telemetry/http_server.cc telemetry/metrics.cc options.cc
+  server.cc)
 target_link_libraries(qlinear_server
   PUBLIC qlinear_engine qlinear_proto qlinear_standard_protos
   PRIVATE CLI11::CLI11 OpenSSL::SSL httplib::httplib prometheus-cpp::core)

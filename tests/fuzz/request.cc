@@ -1,11 +1,12 @@
-// The input is a ComputeRequest and a DequantizeRequest at once. What passes validation is run, so
-// that the sanitizers see what the validation let through.
+// The input is a ComputeRequest, a ModelInferRequest and a DequantizeRequest at once. What passes
+// validation is run, so that the sanitizers see what the validation let through.
 #include <future>
 
 #include "client/cli/load_generator.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "server/engine/engine.h"
 #include "server/model/loader.h"
+#include "server/rpc/inference_request.h"
 #include "server/rpc/library_logs.h"
 #include "server/rpc/parse.h"
 #include "server/rpc/validation.h"
@@ -42,14 +43,12 @@ class Target {
 
   void Compute(std::string_view input) {
     const auto message = Parsed<v1::ComputeRequest>(input);
-    for (const v1::Call& request : message.calls()) {
-      AwaitedCall call;
-      v1::Result result;
-      PrepareCall(request, registry_, kMiB, call, result);
-      std::future<absl::Status> status = call.done.get_future();
-      engine_.Submit(std::array<Call*, 1>{&call}, /*will_poll=*/false);
-      ThrowIfError(status.get());
-    }
+    for (const v1::Call& request : message.calls()) Run(request);
+  }
+
+  void Infer(std::string_view input) {
+    auto message = Parsed<inference::ModelInferRequest>(input);
+    Run(TakeCall(message, registry_));
   }
 
   void Dequantize(std::string_view input) {
@@ -63,10 +62,33 @@ class Target {
   }
 
  private:
+  void Run(const v1::Call& request) {
+    AwaitedCall call;
+    v1::Result result;
+    PrepareCall(request, registry_, kMiB, call, result);
+    std::future<absl::Status> status = call.done.get_future();
+    engine_.Submit(std::array<Call*, 1>{&call}, /*will_poll=*/false);
+    ThrowIfError(status.get());
+  }
+
   std::unique_ptr<Backend> backend_ = NewCpuBackend(1);
   Registry registry_;
   Engine engine_{*backend_, {.lanes = 1, .bulk_lanes = 1}};
 };
+
+std::string InferenceSeed(bool raw) {
+  inference::ModelInferRequest request;
+  request.set_model_name(fmt::format("m/{}", kLayer));
+  (*request.mutable_parameters())["activation"].set_string_param("relu");
+  request.add_outputs()->set_name("y");
+  inference::InferTensor& x = *request.add_inputs();
+  x.set_name("x");
+  x.set_datatype(raw ? "FP16" : "FP32");
+  for (const int size : {1, 128}) x.add_shape(size);
+  raw ? request.add_raw_input_contents(std::string(256, '1'))
+      : x.mutable_contents()->mutable_fp32_contents()->Resize(128, 1);
+  return request.SerializeAsString();
+}
 
 std::vector<std::string> Seeds() {
   v1::LayerInfo layer;
@@ -81,7 +103,8 @@ std::vector<std::string> Seeds() {
   rows.set_first_row(1);
   rows.set_row_count(2);
 
-  std::vector<std::string> seeds{rows.SerializeAsString()};
+  std::vector<std::string> seeds{rows.SerializeAsString(), InferenceSeed(/*raw=*/true),
+                                 InferenceSeed(/*raw=*/false)};
   std::mt19937 random;
   for (int i = 0; i < 24; ++i) {
     const CallShape shape{"m", i < 22 ? 1 + i % 3 : 17, static_cast<v1::DataType>(1 + i / 2 % 4),
@@ -106,6 +129,7 @@ extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   static qlinear::test::Target target;
   qlinear::test::ExpectNoSurprise(qlinear::Catch([&] { target.Compute({data, size}); }));
+  qlinear::test::ExpectNoSurprise(qlinear::Catch([&] { target.Infer({data, size}); }));
   qlinear::test::ExpectNoSurprise(qlinear::Catch([&] { target.Dequantize({data, size}); }));
   return 0;
 }
