@@ -13,7 +13,7 @@ namespace qlinear {
 namespace {
 
 // From a file of lines that start with a name and a number. 0 if there is no such line.
-int64_t ReadField(const char* path, std::string_view wanted) {
+int64_t ReadField(const std::string& path, std::string_view wanted) {
   std::ifstream file(path);
   for (std::string name; file >> name;) {
     if (int64_t value = 0; name == wanted && file >> value) return value;
@@ -47,5 +47,9 @@ int64_t AvailableMemory() {
 }
 
 int64_t ResidentMemory() { return ReadField("/proc/self/status", "VmRSS:") * kKiB; }
+
+int64_t PeakMemory(pid_t process) {
+  return ReadField("/proc/" + std::to_string(process) + "/status", "VmHWM:") * kKiB;
+}
 
 }  // namespace qlinear

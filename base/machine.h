@@ -1,6 +1,8 @@
 // What this process may use of the machine, within the limits of its container (cgroup v2).
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 
 namespace qlinear {
@@ -13,5 +15,7 @@ int64_t UsableMemory();
 int64_t AvailableMemory();
 // What this process holds.
 int64_t ResidentMemory();
+// The most that a process has held.
+int64_t PeakMemory(pid_t process);
 
 }  // namespace qlinear

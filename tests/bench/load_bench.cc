@@ -101,12 +101,6 @@ void WriteExperts(const test::fs::path& folder, int layers) {
   test::WriteFile(folder / "model.safetensors", writer.Serialize());
 }
 
-// In MiB.
-double PeakMemory(const test::Process& process) {
-  const std::string status = test::ReadFile(fmt::format("/proc/{}/status", process.pid()));
-  return std::stod(status.substr(status.find(':', status.find("VmHWM")) + 1)) / 1024;
-}
-
 void Measure(const Options& options, const std::string& name, const std::string& config,
              const std::function<void(const test::fs::path&)>& write,
              const std::string& quantize = "") {
@@ -119,7 +113,7 @@ void Measure(const Options& options, const std::string& name, const std::string&
     bytes += static_cast<double>(file.file_size());
 
   const test::ServerProcess server({"--device", options.device, "--model-root", root.path()});
-  const double empty = PeakMemory(server);
+  const int64_t empty = PeakMemory(server.pid());
   v1::LoadModelRequest load;
   load.set_path("model");
   load.set_quantize(quantize);
@@ -128,8 +122,8 @@ void Measure(const Options& options, const std::string& name, const std::string&
       Client(server.options()).LoadModel(load, {.timeout = 10min});
   const double seconds = InSeconds(Clock::now() - start);
   ThrowIfError(model.status());
-  fmt::print("{:<24} {:7.2f} {:7.2f} {:7.2f} {:10.0f} {:10.0f} {:10.2f}\n", name, bytes / 1e9,
-             seconds, bytes / 1e9 / seconds, empty, PeakMemory(server),
+  fmt::print("{:<24} {:7.2f} {:7.2f} {:7.2f} {:10} {:10} {:10.2f}\n", name, bytes / 1e9, seconds,
+             bytes / 1e9 / seconds, empty / kMiB, PeakMemory(server.pid()) / kMiB,
              static_cast<double>(model->bytes()) / 1e9);
   std::ignore = std::fflush(stdout);
 }
