@@ -22,48 +22,61 @@ __device__ void LoadBytes(const uint8_t* from, uint32_t* to) {
     *to = __ldca(&As<uint32_t>(from));
   } else if constexpr (kBytes == 8) {
     const uint2 words = __ldca(&As<uint2>(from));
-    to[0] = words.x;
-    to[1] = words.y;
+    memcpy(to, &words, kBytes);
   } else {
-#pragma unroll
-    for (int i = 0; i < kBytes / 16; ++i) {
-      const uint4 words = __ldca(&As<uint4>(from) + i);
-      memcpy(to + 4 * i, &words, sizeof(words));
-    }
+    static_assert(kBytes == sizeof(uint4));
+    const uint4 words = __ldca(&As<uint4>(from));
+    memcpy(to, &words, kBytes);
   }
 }
 
-// Two scales, or two offsets, for each span, as stored.
+// Two scales, or two offsets, for each span, as stored. Four lanes have the same two rows. Where
+// there are enough spans, each lane loads and decodes a quarter, which spares its registers.
 template <Element kElement, int kSpans>
 class StoredPairs {
  public:
-  __device__ void Load(FloatType type, const uint8_t* values) {
+  // Counted in values, from the start of the two rows.
+  static __device__ unsigned FirstHeld() {
+    return kHeld == kSpans ? 0 : threadIdx.x % kLanes * 2 * kHeld;
+  }
+
+  __device__ void Load(FloatType type, const uint8_t* held) {
     if constexpr (kAreBytes) {
-      LoadBytes<2 * kSpans>(values, words_);
+      LoadBytes<2 * kHeld>(held, words_);
     } else if (type == FloatType::kF32) {
-      LoadBytes<8 * kSpans>(values, words_);
+      LoadBytes<8 * kHeld>(held, words_);
     } else {
-      LoadBytes<4 * kSpans>(values, words_);
+      LoadBytes<4 * kHeld>(held, words_);
     }
   }
 
+  // The whole warp must ask.
   __device__ float2 At(FloatType type, int span) const {
-    if constexpr (kAreBytes) {
-      const uint32_t pair = words_[span / 2] >> span % 2 * 16;
-      if (type == FloatType::kE8M0) return {FromE8M0(pair & 0xff), FromE8M0(pair >> 8 & 0xff)};
-      return __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
-    } else {
-      if (type == FloatType::kF32)
-        return {__uint_as_float(words_[2 * span]), __uint_as_float(words_[2 * span + 1])};
-      if (type == FloatType::kF16) return __half22float2(BitCast<half2>(words_[span]));
-      return {__uint_as_float(words_[span] << 16), __uint_as_float(words_[span] & 0xffff0000)};
-    }
+    const float2 own = Decode(type, span % kHeld);
+    if constexpr (kHeld == kSpans) return own;
+    return {__shfl_sync(~0U, own.x, span / kHeld, kLanes),
+            __shfl_sync(~0U, own.y, span / kHeld, kLanes)};
   }
 
  private:
   static constexpr bool kAreBytes = InfoOf(kElement).has_byte_scales();
+  static constexpr int kLanes = 4;
+  static constexpr int kHeld = kSpans >= kLanes ? kSpans / kLanes : kSpans;
 
-  uint32_t words_[2 * kSpans] = {};
+  __device__ float2 Decode(FloatType type, int index) const {
+    if constexpr (kAreBytes) {
+      const uint32_t pair = words_[index / 2] >> index % 2 * 16;
+      if (type == FloatType::kE8M0) return {FromE8M0(pair & 0xff), FromE8M0(pair >> 8 & 0xff)};
+      return __half22float2(__nv_cvt_fp8x2_to_halfraw2(pair, __NV_E4M3));
+    } else {
+      if (type == FloatType::kF32)
+        return {__uint_as_float(words_[2 * index]), __uint_as_float(words_[2 * index + 1])};
+      if (type == FloatType::kF16) return __half22float2(BitCast<half2>(words_[index]));
+      return {__uint_as_float(words_[index] << 16), __uint_as_float(words_[index] & 0xffff0000)};
+    }
+  }
+
+  uint32_t words_[2 * kHeld] = {};
 };
 
 template <Element kElement, int kSpans>
@@ -78,7 +91,7 @@ class Parameters {
 
   static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row) {
     const unsigned slot = row * kSpans;
-    Source source{record + slot * SizeOf(format.scale_type),
+    Source source{record + (slot + Pairs::FirstHeld()) * SizeOf(format.scale_type),
                   record + (format.zeros_at() + slot * kZeroBits / 8),
                   format.records == 1 ? 0U : format.record_bytes()};
     KeepInRegisters(source.scales);
@@ -112,10 +125,11 @@ class Parameters {
   }
 
  private:
+  using Pairs = StoredPairs<kElement, kSpans>;
   static constexpr int kZeroBits = ZeroBits(InfoOf(kElement).bits);
 
-  StoredPairs<kElement, kSpans> scales_;
-  StoredPairs<kElement, kSpans> offsets_;
+  Pairs scales_;
+  Pairs offsets_;
   uint32_t zeros_[CeilDiv(kSpans * kZeroBits, 16)] = {};
 };
 
