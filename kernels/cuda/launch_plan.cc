@@ -17,17 +17,30 @@ Kernel FindTensorCoreKernel(const TileFormat& format, Operand operand, BlockShap
   });
 }
 
-// The most warps per block at which all blocks still run at once. A second wave would pay the
-// memory's latency again.
-int WarpsForOneWave(const TileFormat& format, BlockShape shape, int64_t blocks,
-                    int multiprocessors) {
+// How a launch's blocks share the device.
+struct Schedule {
+  BlockShape shape;
+  int warps = 0;      // Of each block.
+  int64_t waves = 1;  // Of blocks that run at once.
+
+  // A warp mostly waits for memory, so a tile takes it about as long in any shape.
+  double duration() const { return static_cast<double>(waves) / warps; }
+};
+
+// With the most warps at which all blocks still run at once. A second wave would pay the memory's
+// latency again.
+Schedule ScheduleBlocks(const TileFormat& format, BlockShape shape, int64_t blocks,
+                        int operand_rows, int multiprocessors) {
   const int registers =
       RegistersFor(format.element, KernelSpan(format), KernelRecords(format), shape);
   const int resident = kRegistersPerMultiprocessor / (registers * kWarpSize);
-  const int64_t warps = resident / CeilDiv(blocks, multiprocessors);
-  if (warps >= 2) return static_cast<int>(std::bit_floor<uint64_t>(warps));
+  const int64_t blocks_each = CeilDiv(blocks, multiprocessors);
+  if (const int64_t warps = resident / blocks_each; warps >= 2)
+    return {shape, static_cast<int>(std::bit_floor<uint64_t>(warps))};
   // Where there are several waves anyway, long rows need more warps or the last wave is ragged.
-  return format.tiles >= 64 && shape.batch_tiles == 1 ? 8 : 4;
+  // That does not pay where the blocks read much input for their weights.
+  const int warps = format.tiles >= 64 && operand_rows <= shape.panels * kBatchTile ? 8 : 4;
+  return {shape, warps, CeilDiv(blocks_each, resident / warps)};
 }
 
 int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
@@ -40,13 +53,15 @@ int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
 }
 
 // Larger blocks read the input less often, and smaller ones fill the device.
-BlockShape ChooseBlockShape(std::span<const GemvJob> jobs, unsigned operand_rows,
-                            int multiprocessors) {
+Schedule ChooseSchedule(const TileFormat& format, std::span<const GemvJob> jobs, int operand_rows,
+                        int multiprocessors) {
   const auto [small, tall, large] = kBlockShapes;
-  const int64_t turns = CeilDiv(CountBlocks(jobs, tall), multiprocessors);
-  if (operand_rows <= kBatchTile || turns == 1) return small;
-  // After an odd count, pairs of panels would leave some multiprocessors with one more.
-  return turns < 16 && turns % 2 == 1 ? tall : large;
+  const auto schedule = [&](BlockShape shape) {
+    return ScheduleBlocks(format, shape, CountBlocks(jobs, shape), operand_rows, multiprocessors);
+  };
+  if (operand_rows <= kBatchTile || CountBlocks(jobs, tall) <= multiprocessors)
+    return schedule(small);
+  return std::ranges::min({schedule(tall), schedule(large)}, {}, &Schedule::duration);
 }
 
 template <typename Job, typename Projection>
@@ -71,8 +86,9 @@ Operand ChooseOperand(const TileFormat& format, FloatType input) {
 }
 
 unsigned ChooseSlices(const TileFormat& format, int rows, int multiprocessors) {
-  const int warps =
-      WarpsForOneWave(format, kBlockShapes.front(), CeilDiv(rows, kPanelRows), multiprocessors);
+  const int warps = ScheduleBlocks(format, kBlockShapes.front(), CeilDiv(rows, kPanelRows),
+                                   /*operand_rows=*/1, multiprocessors)
+                        .warps;
   // At least four, because large batches want more warps than a single row does.
   return std::bit_floor<unsigned>(std::min(std::clamp(warps, 4, kMaxSlices), format.tiles));
 }
@@ -89,10 +105,11 @@ KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const G
     return {GeneralKernel(format.element), {grid(kGeneralBatch, 1), {kWarpSize, kGeneralWarps}}};
   }
 
-  const BlockShape shape = ChooseBlockShape(jobs, operand_rows, multiprocessors);
+  const Schedule schedule =
+      ChooseSchedule(format, jobs, static_cast<int>(operand_rows), multiprocessors);
+  const BlockShape shape = schedule.shape;
   const unsigned slices = std::ranges::min_element(jobs, {}, &GemvJob::slices)->slices;
-  const unsigned warps = std::min<unsigned>(
-      slices, WarpsForOneWave(format, shape, CountBlocks(jobs, shape), multiprocessors));
+  const unsigned warps = std::min<unsigned>(slices, schedule.warps);
   return {FindTensorCoreKernel(format, operand, shape),
           {grid(shape.batch_tiles * kBatchTile, shape.panels),
            {kWarpSize, warps},

@@ -269,9 +269,12 @@ TEST_P(BackendTest, EachCompiledKernelGivesTheSameRightBits) {
       const Values exact = WeightsOf(matrix);
       for (const FloatType type : {kF16, kBF16}) {
         SCOPED_TRACE(fmt::format("{}, {}", matrix.FormatName(), NameOf(type)));
-        const Input input = RandomInput(random, 30, spec.columns, type);
-        const std::string whole = MultiplyRows({weights.get()}, input, 0, 30).front();
-        ASSERT_TRUE(whole.starts_with(MultiplyRows({weights.get()}, input, 0, 16).front()));
+        const Input input = RandomInput(random, 60, spec.columns, type);
+        const std::string whole = MultiplyRows({weights.get()}, input, 0, 60).front();
+        for (const int rows : {30, 16}) {
+          ASSERT_TRUE(whole.starts_with(MultiplyRows({weights.get()}, input, 0, rows).front()))
+              << rows;
+        }
         const std::string first = MultiplyRows({weights.get()}, input, 0, 1).front();
         ASSERT_TRUE(whole.starts_with(first));
         Values x = input.Exact();
