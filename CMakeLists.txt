@@ -1,4 +1,7 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25...4.4)
+if(SKBUILD AND NOT CMAKE_TOOLCHAIN_FILE)
+  include(toolchain/pip.cmake)
+endif()
 project(qlinear VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A gRPC server for quantized linear layers")
 
 include(CMakeDependentOption)
@@ -8,7 +11,7 @@ cmake_dependent_option(QLINEAR_TESTS "Build the tests and benchmarks" ON QLINEAR
 option(QLINEAR_WERROR "Treat compiler warnings as errors" OFF)
 set(QLINEAR_SANITIZE "" CACHE STRING "A list for -fsanitize")
 
-include(cmake/Toolchain.cmake)
+include(cmake/Compilers.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(base)

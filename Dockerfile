@@ -1,15 +1,11 @@
-ARG BUILD_IMAGE=nvidia/cuda:13.0.1-devel-ubuntu24.04
+ARG BUILD_IMAGE=python:3.12.11-slim-bookworm
 ARG RUN_IMAGE=ubuntu:noble-20250716
 
+# The compiler, CUDA and the libraries come from toolchain/packages.lock.
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /source
-COPY scripts/packages.sh scripts/
-RUN bash -c 'source scripts/packages.sh && install_packages "${build_packages[@]}"'
 COPY . .
-RUN cmake -B /build -G Ninja -DQLINEAR_TESTS=OFF -DCMAKE_INSTALL_PREFIX=/opt/qlinear \
-    && cmake --build /build \
-    && cmake --install /build --strip \
-    && cmake --install /build --component libraries
+RUN ./dev install /opt/qlinear
 
 # The CUDA runtime is linked in, and NVIDIA's container runtime supplies the driver if there is a GPU.
 FROM ${RUN_IMAGE}

@@ -51,9 +51,4 @@ std::string Address::ToString() const {
                                              : fmt::format("[{}]:{}", host, port);
 }
 
-void Address::FailToListen() const {
-  Fail(Code::kFailedPrecondition, "cannot listen on {}: it is in use, or not this machine's to use",
-       ToString());
-}
-
 }  // namespace qlinear

@@ -12,6 +12,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/text.h"
+
 namespace qlinear {
 
 using Code = absl::StatusCode;
@@ -29,18 +31,6 @@ class Error : public std::runtime_error {
 template <typename... Args>
 [[noreturn]] void Fail(Code code, fmt::format_string<Args...> format, Args&&... args) {
   throw Error(code, fmt::format(format, std::forward<Args>(args)...));
-}
-
-// Someone else's text, escaped and cut short, fit for a message or a log.
-inline std::string Quoted(std::string_view text) {
-  constexpr size_t kLongest = 200;
-  return fmt::format("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
-}
-
-// The same text for a table: whole, and without quotation marks.
-inline std::string Printable(std::string_view text) {
-  const std::string quoted = fmt::format("{:?}", text);
-  return quoted.substr(1, quoted.size() - 2);
 }
 
 // Refuses input that is wrong.

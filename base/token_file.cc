@@ -1,8 +1,8 @@
 #include "base/token_file.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <fstream>
@@ -21,18 +21,36 @@ std::string ReadSmallFile(const std::string& path) {
   return text;
 }
 
-std::vector<std::string> ReadTokenFile(const std::string& path) {
-  const std::string text = ReadSmallFile(path);
-  std::vector<std::string> tokens = absl::StrSplit(absl::StripPrefix(text, "\xEF\xBB\xBF"),
-                                                   absl::ByAnyChar("\r\n"), absl::SkipWhitespace());
-  Require(!tokens.empty(), "{}: it holds no token", path);
-  for (std::string& token : tokens) {
-    absl::StripAsciiWhitespace(&token);
-    // A comment must not become a token that anyone could guess.
-    Require(std::ranges::all_of(token, absl::ascii_isgraph) && !token.starts_with('#'),
-            "{}: expected one token on each line, in ASCII, without spaces or comments", path);
+bool IsToken(std::string_view text) { return std::ranges::all_of(text, absl::ascii_isgraph); }
+
+TokenFile TokenFile::Parse(std::string_view text) {
+  const std::string lines =
+      absl::StrReplaceAll(std::string(text), {{"\xEF\xBB\xBF", ""}, {"\r\n", "\n"}});
+  TokenFile file;
+  int number = 0;
+  for (const auto line : absl::StrSplit(lines, absl::ByAnyChar("\r\n"))) {
+    ++number;
+    std::vector<std::string> words =
+        absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+    words.erase(std::ranges::find(words, '#', [](const std::string& word) { return word[0]; }),
+                words.end());
+    if (words.size() == 1 && IsToken(words.front())) {
+      file.tokens.push_back(words.front());
+    } else if (!words.empty()) {
+      file.bad_lines.push_back(number);
+    }
   }
-  return tokens;
+  return file;
+}
+
+TokenFile TokenFile::ParseStrictly(std::string_view text, const std::string& path) {
+  TokenFile file = Parse(text);
+  if (!file.bad_lines.empty()) {
+    Fail(Code::kInvalidArgument, "{}:{}: expected one token, in ASCII and without spaces", path,
+         file.bad_lines.front());
+  }
+  Require(!file.tokens.empty(), "{}: it holds no token", path);
+  return file;
 }
 
 }  // namespace qlinear

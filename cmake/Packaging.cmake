@@ -6,14 +6,13 @@ add_library(qlinear_shared_client SHARED
 set_target_properties(qlinear_shared_client PROPERTIES OUTPUT_NAME qlinear EXPORT_NAME client
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_features(qlinear_shared_client PUBLIC cxx_std_20)
-target_link_libraries(qlinear_shared_client
-  PUBLIC absl::statusor protobuf::libprotobuf PRIVATE qlinear_client)
+target_link_libraries(qlinear_shared_client PRIVATE qlinear_client)
 
 install(TARGETS qlinear_shared_client EXPORT qlinearTargets DESTINATION lib INCLUDES DESTINATION include)
 install(EXPORT qlinearTargets NAMESPACE qlinear:: DESTINATION lib/cmake/qlinear)
 write_basic_package_version_file(qlinearConfigVersion.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/qlinearConfig.cmake cmake/Protobuf.cmake
-  ${PROJECT_BINARY_DIR}/qlinearConfigVersion.cmake DESTINATION lib/cmake/qlinear)
+install(FILES cmake/qlinearConfig.cmake ${PROJECT_BINARY_DIR}/qlinearConfigVersion.cmake
+  DESTINATION lib/cmake/qlinear)
 install(DIRECTORY client/include/qlinear ${PROJECT_BINARY_DIR}/generated/qlinear
   DESTINATION include FILES_MATCHING PATTERN *.h)
 install(DIRECTORY proto/qlinear DESTINATION share/qlinear/proto)
@@ -24,22 +23,24 @@ set(programs qlinear)
 if(QLINEAR_SERVER)
   list(APPEND programs qlinear-server)
 endif()
-foreach(program ${programs})
-  # Unlike DT_RUNPATH, DT_RPATH also holds for the libraries' own dependencies.
-  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
-endforeach()
-set_target_properties(${programs} PROPERTIES INSTALL_RPATH $ORIGIN/../lib/qlinear)
-install(TARGETS ${programs} RUNTIME_DEPENDENCY_SET needed DESTINATION bin)
-# With this component, the programs need nothing but glibc. The tarball has it.
-install(RUNTIME_DEPENDENCY_SET needed DESTINATION lib/qlinear COMPONENT libraries EXCLUDE_FROM_ALL
-  PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv)\\.so")
+install(TARGETS ${programs} DESTINATION bin)
+if(NOT QLINEAR_TOOLCHAIN)
+  return()
+endif()
+
+# No system has the pinned libraries, so they go along.
+list(TRANSFORM programs PREPEND bin/)
+carry_libraries(lib/qlinear FOR ${programs} lib/libqlinear.so.${PROJECT_VERSION})
+install(DIRECTORY ${QLINEAR_TOOLCHAIN}/include/absl ${QLINEAR_TOOLCHAIN}/include/google
+  DESTINATION lib/qlinear/include)
+install(FILES ${QLINEAR_TOOLCHAIN}/include/utf8_validity.h ${QLINEAR_TOOLCHAIN}/include/utf8_range.h
+  DESTINATION lib/qlinear/include)
 
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_CONTACT "The qlinear developers")
-set(CPACK_PROJECT_CONFIG_FILE ${CMAKE_CURRENT_LIST_DIR}/PackageKinds.cmake)
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/dist)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libabsl-dev, libprotobuf-dev")
+set(CPACK_DEBIAN_PACKAGE_ARCHITECTURE amd64)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.28), libgcc-s1 | libgcc1")
 include(CPack)

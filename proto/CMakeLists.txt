@@ -3,7 +3,11 @@ file(MAKE_DIRECTORY ${generated_dir})
 
 add_library(qlinear_proto wire.cc)
 target_include_directories(qlinear_proto SYSTEM PUBLIC ${generated_dir})
-target_link_libraries(qlinear_proto PUBLIC qlinear_grpc protobuf::libprotobuf absl::statusor)
+target_link_libraries(qlinear_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf absl::statusor qlinear_base)
+if(QLINEAR_TOOLCHAIN)
+  target_compile_definitions(qlinear_proto PRIVATE QLINEAR_CARRIES_GRPC)
+  target_link_libraries(qlinear_proto PRIVATE absl::flags_reflection)
+endif()
 
 # Only clients need the stubs. Only the server has the standard protocols: a program that links the
 # client may have its own copy of them.

@@ -1,21 +1,25 @@
 #include "proto/wire.h"
 
-#include <absl/synchronization/mutex.h>
+#include <absl/flags/commandlineflag.h>
+#include <absl/flags/reflection.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
+#include <mutex>
 #include <string>
 #include <vector>
+
+#include "base/error.h"
 
 namespace qlinear {
 namespace {
 
-size_t SizeOf(const Encoded& message) {
-  size_t bytes = 0;
-  for (const grpc::Slice& part : message) bytes += part.size();
-  return bytes;
+// A status travels in headers, whose size clients limit, or in a string field.
+std::string WireMessageOf(const absl::Status& status) {
+  constexpr size_t kLongest = 2000;
+  return ValidUtf8(MessageOf(status).substr(0, kLongest));
 }
 
 class InPlaceWriter final : public google::protobuf::io::ZeroCopyOutputStream {
@@ -84,10 +88,7 @@ absl::Status FromWire(const grpc::Status& status) {
 }
 
 grpc::Status ToWire(const absl::Status& status) {
-  // A status travels in headers, whose size clients limit.
-  constexpr size_t kLongestMessage = 2000;
-  return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, kLongestMessage))};
+  return {static_cast<grpc::StatusCode>(status.code()), status.ok() ? "" : WireMessageOf(status)};
 }
 
 Time FromWire(std::chrono::system_clock::time_point deadline) {
@@ -104,6 +105,7 @@ gpr_timespec ToWire(Time deadline) {
 
 void Describe(v1::Tensor& tensor, FloatType type, int64_t rows, int64_t columns) {
   tensor.set_dtype(ToWire(type));
+  tensor.clear_shape();
   tensor.add_shape(rows);
   tensor.add_shape(columns);
 }
@@ -111,13 +113,19 @@ void Describe(v1::Tensor& tensor, FloatType type, int64_t rows, int64_t columns)
 void SetStatus(v1::Result& result, const absl::Status& status) {
   result.clear_response();
   result.set_code(status.raw_code());
-  result.set_message(std::string(status.message()));
+  result.set_message(WireMessageOf(status));
 }
 
 grpc::Slice Encode(const google::protobuf::MessageLite& message) {
   grpc_slice slice = grpc_slice_malloc(message.ByteSizeLong());
   std::ignore = message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(slice));
   return {slice, grpc::Slice::STEAL_REF};
+}
+
+size_t SizeOf(const Encoded& message) {
+  size_t bytes = 0;
+  for (const grpc::Slice& part : message) bytes += part.size();
+  return bytes;
 }
 
 Encoded EncodeInPlace(const std::shared_ptr<const google::protobuf::MessageLite>& message) {
@@ -151,13 +159,16 @@ std::pair<grpc::ByteBuffer, int> Outbox::Take(bool join) {
 }
 
 void AvoidEventEngine() {
-#if GRPC_CPP_VERSION_MINOR >= 60
-  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
+#ifdef QLINEAR_CARRIES_GRPC
+  static std::once_flag once;
+  std::call_once(once, [] {
+    // The flag would override the user's variable.
+    if (std::getenv("GRPC_EXPERIMENTS") != nullptr) return;
+    std::string ignored;
+    absl::FindCommandLineFlag("grpc_experiments")
+        ->ParseFrom("-event_engine_client,-event_engine_listener", &ignored);
+  });
 #endif
-}
-
-void TurnOffDeadlockDetection() {
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
 
 }  // namespace qlinear

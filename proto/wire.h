@@ -26,11 +26,14 @@ namespace qlinear {
 // The API's limits. docs/operations.md explains them.
 inline constexpr int64_t kMaxRequestBytes = 128 * kMiB;
 inline constexpr int64_t kMaxReplyBytes = 256 * kMiB;
+// Two bytes on the wire can be a hundred in memory. Only tensors' data keeps its size.
+inline constexpr int64_t kMaxBytesBesideTensors = 4 * kMiB;
 inline constexpr int kMaxRows = 4096;
 inline constexpr int kMaxLayersPerCall = 64;
 inline constexpr int kMaxCallsPerMessage = 256;
 
 inline constexpr const char* kJoinsShardsHeader = "qlinear-joins-shards";
+inline constexpr const char* kFingerprintHeader = "qlinear-fingerprint";
 inline constexpr const char* kMaxRowsTrailer = "qlinear-max-rows";
 
 inline constexpr const char* kGemvPath = "/qlinear.v1.LinearService/Gemv";
@@ -52,6 +55,10 @@ grpc::Status ToWire(const absl::Status& status);
 Time FromWire(std::chrono::system_clock::time_point deadline);
 gpr_timespec ToWire(Time deadline);
 
+inline const std::string& ModelOf(const v1::Call& call) {
+  return call.has_gemv() ? call.gemv().model() : call.feed_forward().model();
+}
+
 // Sets all but the data.
 void Describe(v1::Tensor& tensor, FloatType type, int64_t rows, int64_t columns);
 // Makes it the result of a failed call.
@@ -60,6 +67,7 @@ void SetStatus(v1::Result& result, const absl::Status& status);
 grpc::Slice Encode(const google::protobuf::MessageLite& message);
 // A message in consecutive parts.
 using Encoded = std::vector<grpc::Slice>;
+size_t SizeOf(const Encoded& message);
 // Its long fields are not copied: the parts point into the message, and keep it alive.
 Encoded EncodeInPlace(const std::shared_ptr<const google::protobuf::MessageLite>& message);
 
@@ -116,10 +124,9 @@ class Tag {
 // The deadline that only polls a completion queue. "Now" would be rounded up, and sleep for 1 ms.
 inline gpr_timespec Immediately() { return gpr_time_0(GPR_CLOCK_MONOTONIC); }
 
-// Debian builds Abseil with deadlock detection, which slows every lock in gRPC.
-void TurnOffDeadlockDetection();
-// For `main`, before it starts a thread. A recent gRPC would hand each message to a thread of its
-// EventEngine, which makes a round trip several times slower.
+// Before gRPC's first use. It would hand each message to a thread of its EventEngine, which makes a
+// round trip several times slower. A gRPC that qlinear does not carry is the host's, and left
+// alone.
 void AvoidEventEngine();
 
 }  // namespace qlinear

@@ -5,17 +5,13 @@
 set -euo pipefail
 
 readonly build=$1 bundle=$2
-readonly supplied='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|cublas|cublasLt|openblas|gfortran|quadmath))\.so'
 
 rm -rf "$bundle"
-mkdir -p "$bundle"/{bin,lib}
+mkdir -p "$bundle/bin"
 cp -rL "$build/share" "$bundle/"
 for program in "$build"/bin/*; do
-  strip -o "$bundle/bin/${program##*/}" "$program"
+  x86_64-conda-linux-gnu-strip -o "$bundle/bin/${program##*/}" "$program"
 done
-ldd "$build"/bin/* | awk '$2 == "=>" { print $3 }' | sort -u | grep -Ev "$supplied" |
-  xargs cp -L -t "$bundle/lib"
-# Unlike DT_RUNPATH, DT_RPATH also holds for the libraries' own dependencies.
-# shellcheck disable=SC2016
-patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$bundle"/bin/*
+python3 "$(dirname "${BASH_SOURCE[0]}")/../toolchain/carry.py" "$bundle/lib" "$bundle"/bin/* \
+  --leave-out libcublas libopenblas
 du -sh "$bundle"

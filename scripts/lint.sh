@@ -8,14 +8,13 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
 tidy() {
-  xargs -r -P "$(nproc)" -I FILE clang-tidy-19 --quiet --extra-arg=-Wno-unknown-warning-option \
+  xargs -r -P "$(nproc)" -I FILE clang-tidy --quiet --extra-arg=-Wno-unknown-warning-option \
     --extra-arg=-Wno-ignored-optimization-argument FILE "$@" 2> >(grep -v ' generated' >&2)
 }
 
 # clang does not know nvcc's flags or __ldca, and expects a header that CUDA 13 has dropped.
 tidy_kernels() {
-  local cuda
-  cuda=$(dirname "$(readlink -f "$(command -v nvcc)")")/..
+  local cuda=$build/toolchain/targets/x86_64-linux
   echo 'template <typename T> __device__ T __ldca(const T*);' >"$tools/texture_fetch_functions.h"
   files '*.cu' | tidy -- -xcuda --cuda-host-only -nocudalib --cuda-path="$cuda" -std=c++20 -I. \
     -isystem "$cuda/include/cccl" -isystem "$tools" -Wno-unknown-cuda-version -DQLINEAR_ELEMENT=kU4
@@ -24,7 +23,7 @@ tidy_kernels() {
 "$tools/bin/pip" install --quiet --requirement scripts/lint-requirements.txt
 
 echo "clang-format"
-files '*.cc' '*.h' '*.cu' '*.cuh' | xargs clang-format-19 --dry-run --Werror
+files '*.cc' '*.h' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
 echo "buf"
 "$tools/bin/buf" lint proto
 "$tools/bin/buf" format --diff --exit-code proto
@@ -38,10 +37,5 @@ files '*.py' '*.pyi' ':!tests' | xargs "$tools/bin/mypy"
 echo "clang-tidy"
 files 'client/python/*.cc' | tidy -p "$build/python"
 files 'examples/*.cc' | tidy -- -std=c++20 -Iclient/include -isystem "$build/generated"
-others=('*.cc' ':!client/python' ':!examples')
-if command -v nvcc >/dev/null; then
-  tidy_kernels
-else
-  others+=(':!kernels/cuda' ':!tests/bench/kernel_bench.cc')
-fi
-files "${others[@]}" | tidy -p "$build"
+tidy_kernels
+files '*.cc' ':!client/python' ':!examples' | tidy -p "$build"

@@ -23,19 +23,20 @@ target_link_libraries(qlinear_engine
   PUBLIC qlinear_kernels qlinear_safetensors absl::flat_hash_map
   PRIVATE PkgConfig::pcre2 PkgConfig::xxhash)
 
-add_library(qlinear_server
-  rpc/access.cc rpc/compute_handlers.cc rpc/dequantize_handler.cc rpc/event_loop.cc
-  rpc/health_handlers.cc rpc/inference_handlers.cc rpc/inference_request.cc rpc/library_logs.cc
-  rpc/model_handlers.cc rpc/parse.cc rpc/reflection_handler.cc rpc/rpc.cc rpc/rpc_server.cc
-  rpc/validation.cc rpc/wire_call.cc telemetry/http_server.cc telemetry/metrics.cc options.cc
-  server.cc)
-target_link_libraries(qlinear_server
-  PUBLIC qlinear_engine qlinear_proto qlinear_standard_protos
-  PRIVATE CLI11::CLI11 OpenSSL::SSL httplib::httplib prometheus-cpp::core)
+add_library(qlinear_net net/connections.cc net/listener.cc net/socket.cc)
+target_link_libraries(qlinear_net PUBLIC qlinear_base absl::flat_hash_map)
 
-if(TARGET absl::log_initialize)
-  target_link_libraries(qlinear_server PRIVATE absl::log_initialize absl::log_sink_registry)
-endif()
+add_library(qlinear_server
+  access/access.cc access/certificates.cc access/tls.cc access/token_set.cc access/watched_file.cc
+  rpc/admin_handlers.cc rpc/compute_handlers.cc rpc/dequantize_handler.cc rpc/event_loop.cc
+  rpc/health_handlers.cc rpc/inference_handlers.cc rpc/inference_request.cc rpc/library_logs.cc
+  rpc/listing_handlers.cc rpc/open_rpcs.cc rpc/parse.cc rpc/reflection_handler.cc rpc/rpc.cc
+  rpc/rpc_server.cc rpc/validation.cc rpc/wire_call.cc
+  telemetry/http_server.cc telemetry/metrics.cc options.cc server.cc)
+target_link_libraries(qlinear_server
+  PUBLIC qlinear_engine qlinear_net qlinear_proto qlinear_standard_protos
+  PRIVATE CLI11::CLI11 OpenSSL::Crypto absl::log_initialize absl::log_sink_registry prometheus-cpp::core)
+target_include_directories(qlinear_server SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 
 add_library(qlinear_allocator OBJECT allocator.cc)
 if(NOT QLINEAR_SANITIZE)  # Sanitizers bring their own.

@@ -19,11 +19,14 @@ void AddAccessFlags(CLI::App& group, AccessOptions& access) {
           "Bearer tokens that may call, one on each line");
   AddFile(group, "--admin-token-file", access.admin_token_file,
           "Tokens that may also load and unload");
-  auto* cert = AddFile(group, "--tls-cert", access.tls_cert, "PEM certificate chain: turns TLS on");
-  cert->needs(AddFile(group, "--tls-key", access.tls_key, "Its PEM key")->needs(cert));
-  AddFile(group, "--tls-client-ca", access.tls_client_ca, "Clients need a certificate from this CA")
+  auto* cert =
+      AddFile(group, "--tls-cert", access.tls.certificate, "PEM certificate chain: turns TLS on");
+  cert->needs(AddFile(group, "--tls-key", access.tls.key, "Its PEM key")->needs(cert));
+  AddFile(group, "--tls-client-ca", access.tls.client_ca, "Clients need a certificate from this CA")
       ->needs(cert);
-  group.add_flag("--insecure", access.insecure, "Let anyone call, also from other machines");
+  group.add_flag("--plaintext", access.plaintext, "Serve other machines without TLS")
+      ->excludes(cert);
+  group.add_flag("--insecure", access.insecure, "Also let anyone there call");
 }
 
 void AddLimitFlags(CLI::App& group, ServerOptions& options) {

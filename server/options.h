@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "server/access/access.h"
 #include "server/model/loader.h"
-#include "server/rpc/access.h"
 
 namespace qlinear {
 

@@ -43,8 +43,12 @@ class Server {
         metrics_(backend, options.shard),
         memory_(backend.memory()),
         engine_(backend, ChooseEngineOptions()),
-        rpc_(context_, listen_, ChooseLoopOptions()),
-        http_(Address::Resolve(options.http_listen),
+        rpc_(context_,
+             {listen_, /*both_families=*/true, descriptors_ * 5 / 8,
+              GiveUpWith("the gRPC listener failed")},
+             ChooseLoopOptions()),
+        http_({Address::Resolve(options.http_listen), /*both_families=*/false, descriptors_ / 8,
+               GiveUpWith("the HTTP listener failed")},
               {.metrics = [this] { return metrics_.Scrape(TakeSnapshot()); },
                .alive = [this] { return phase_ != Phase::kFailed; },
                .ready = [this] { return phase_ == Phase::kServing; }}) {}
@@ -55,7 +59,7 @@ class Server {
     const std::jthread first_load([this] { LoadModels(); });
     const std::jthread device_watch([this](const std::stop_token& stop) { WatchDevice(stop); });
     while (!AwaitStopSignal(1s)) {
-      access_.ReloadTokens();
+      access_.Reload();
       rpc_.Review(Clock::now() - FromSeconds(options_.write_timeout));
     }
 
@@ -79,7 +83,7 @@ class Server {
             .max_queued_calls = options_.max_queue,
             .hang_timeout = FromSeconds(options_.hang_timeout),
             .on_pass = [this](const PassReport& pass) { metrics_.Record(pass); },
-            .on_fault = [this](const absl::Status& cause) { GiveUp("the device failed", cause); }};
+            .on_fault = GiveUpWith("the device failed")};
   }
 
   EventLoopOptions ChooseLoopOptions() const {
@@ -98,6 +102,10 @@ class Server {
     Enter(Phase::kFailed);
     Log(Level::kError, event, {{"cause", MessageOf(cause)}});
     kill(getpid(), SIGTERM);
+  }
+
+  std::function<void(const absl::Status&)> GiveUpWith(std::string_view event) {
+    return [this, event](const absl::Status& cause) { GiveUp(event, cause); };
   }
 
   void LoadModels() {
@@ -125,6 +133,7 @@ class Server {
   }
 
   Snapshot TakeSnapshot() const {
+    const Tls* tls = access_.tls();
     return {.ready = phase_ == Phase::kServing,
             .lanes = engine_.lanes(),
             .lanes_in_use = engine_.lanes_in_use(),
@@ -132,12 +141,15 @@ class Server {
             .open_rpcs = rpc_.open_rpcs(),
             .bytes_in_flight = budget_.used(),
             .memory = {memory_used_, memory_.total},
-            .models = registry_.List()};
+            .models = registry_.List(),
+            .certificate_expiry = tls != nullptr ? std::optional(tls->expiry()) : std::nullopt};
   }
 
   const ServerOptions& options_;
   Backend& backend_;
   std::atomic<Phase> phase_ = Phase::kLoading;
+  // Connections leave a quarter for checkpoints and the rest.
+  const int64_t descriptors_ = RaiseDescriptorLimit();
   Address listen_;
   Access access_;
   Root model_root_;
@@ -163,7 +175,6 @@ void PrepareProcess() {
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
   RouteLibraryLogs();
   AvoidEventEngine();
-  TurnOffDeadlockDetection();
 }
 
 int Serve(const ServerOptions& options, Backend& backend) { return Server(options, backend).Run(); }

@@ -6,10 +6,10 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data/checkpoints
   ${PROJECT_BINARY_DIR}/share/qlinear/checkpoints SYMBOLIC)
 
 add_library(qlinear_test_support
-  support/checkpoint_writer.cc support/files.cc support/gguf_writer.cc
-  support/packers.cc support/process.cc support/random.cc support/reference.cc
-  support/server_process.cc)
-target_link_libraries(qlinear_test_support PUBLIC qlinear_format PRIVATE httplib::httplib)
+  support/abuse.cc support/checkpoint_writer.cc support/files.cc support/gguf_writer.cc
+  support/packers.cc support/process.cc support/random.cc support/raw_socket.cc
+  support/reference.cc support/server_process.cc)
+target_link_libraries(qlinear_test_support PUBLIC qlinear_format)
 target_include_directories(qlinear_test_support PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
 # The time goes into the libraries, so optimizing the rest would only slow the build.
@@ -23,7 +23,12 @@ function(add_test_program name folder)
     PROPERTIES LABELS ${folder} TIMEOUT 600)
 endfunction()
 
-add_test_program(qlinear-unit-tests unit qlinear_engine)
+add_test_program(qlinear-unit-tests unit qlinear_engine qlinear_net)
+if(QLINEAR_CUDA)
+  target_sources(qlinear-unit-tests PRIVATE unit/cuda/without_pools_test.cc)
+  target_link_libraries(qlinear-unit-tests PRIVATE CUDA::cudart_static)
+  target_link_options(qlinear-unit-tests PRIVATE LINKER:--wrap=cudaDeviceGetAttribute)
+endif()
 
 add_executable(qlinear-rigged-server integration/rigged_server.cc)
 target_link_libraries(qlinear-rigged-server PRIVATE qlinear_server)
@@ -64,7 +69,7 @@ if(openblas_FOUND)
   target_link_libraries(qlinear-cpu-bench PRIVATE PkgConfig::openblas qlinear_kernels qlinear_test_support)
 endif()
 
-if(QLINEAR_CUDA)
+if(TARGET CUDA::cublas AND QLINEAR_CUDA)
   add_executable(qlinear-kernel-bench bench/baselines.cu bench/kernel_bench.cc)
   target_link_libraries(qlinear-kernel-bench
     PRIVATE CLI11::CLI11 CUDA::cublas CUDA::cudart_static qlinear_kernels qlinear_test_support)

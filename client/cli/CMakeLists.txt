@@ -1,5 +1,5 @@
 # The benchmarks and the tests use these too.
-add_library(qlinear_client_tools load_generator.cc tensor_file.cc)
+add_library(qlinear_client_tools load_generator.cc replace_file.cc tensor_file.cc)
 target_link_libraries(qlinear_client_tools PUBLIC qlinear_client qlinear_safetensors)
 
 add_executable(qlinear bench_command.cc compute_commands.cc main.cc model_commands.cc)

@@ -9,36 +9,60 @@
 #include "client/cli/commands.h"
 #include "client/cli/load_generator.h"
 #include "client/cli/tensor_file.h"
+#include "proto/wire.h"
 
 namespace qlinear {
 namespace {
 
-template <typename Request>
-Request RequestWithInput(const Arguments& arguments) {
-  Request request;
-  request.set_model(arguments.model);
-  request.set_activation(arguments.activation);
-  request.set_output_dtype(arguments.output_dtype);
-  v1::Tensor& input = *request.mutable_input() = ReadTensorFile(arguments.input, arguments.tensor);
-  if (arguments.input_dtype != v1::DATA_TYPE_UNSPECIFIED) {
-    const auto finite = [](const v1::Tensor& tensor) {
-      return std::ranges::count_if(ValuesOf(tensor),
-                                   [](float value) { return std::isfinite(value); });
-    };
-    v1::Tensor rounded = MakeTensor(ValuesOf(input), input.shape(0), arguments.input_dtype);
-    Require(finite(rounded) >= finite(input), "{}: a value is too large for --input-dtype",
-            arguments.input);
-    input = std::move(rounded);
+// The API takes matrices, so all dimensions but the last become rows.
+class Input {
+ public:
+  explicit Input(const Arguments& arguments)
+      : arguments_(arguments), stored_(ReadTensorFile(arguments.input, arguments.tensor)) {}
+
+  template <typename Request>
+  Request ToRequest() const {
+    Request request;
+    request.set_model(arguments_.model);
+    request.set_activation(arguments_.activation);
+    request.set_output_dtype(arguments_.output_dtype);
+    *request.mutable_input() = ToMatrix();
+    return request;
   }
-  return request;
-}
+
+  v1::Tensor WithLeadingDimensions(v1::Tensor output) const {
+    const int64_t columns = output.shape(1);
+    *output.mutable_shape() = stored_.shape();
+    *output.mutable_shape()->rbegin() = columns;
+    return output;
+  }
+
+ private:
+  v1::Tensor ToMatrix() const {
+    const auto& shape = stored_.shape();
+    const int64_t rows = std::reduce(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies());
+    if (arguments_.input_dtype == v1::DATA_TYPE_UNSPECIFIED) {
+      v1::Tensor matrix = stored_;
+      Describe(matrix, FromWire(stored_.dtype()).value(), rows, *shape.rbegin());
+      return matrix;
+    }
+    const std::vector<float> values = ValuesOf(stored_);
+    v1::Tensor rounded = MakeTensor(values, rows, arguments_.input_dtype);
+    Require(CountFinite(ValuesOf(rounded)) >= CountFinite(values),
+            "{}: a value is too large for --input-dtype", arguments_.input);
+    return rounded;
+  }
+
+  const Arguments& arguments_;
+  v1::Tensor stored_;
+};
 
 void PrintCorner(const std::string& name, const v1::Tensor& tensor) {
   constexpr int64_t kShown = 8;
-  const int64_t rows = tensor.shape(0);
-  const int64_t columns = tensor.shape(1);
   const std::vector<float> values = ValuesOf(tensor);
-  fmt::print("{} [{}, {}]\n", Printable(name), rows, columns);
+  const int64_t columns = *tensor.shape().rbegin();
+  const int64_t rows = std::ssize(values) / columns;
+  fmt::print("{} {}\n", Printable(name), tensor.shape());
   for (int64_t row = 0; row < std::min(rows, kShown); ++row) {
     const auto shown = std::span(values).subspan(row * columns, std::min(columns, kShown));
     fmt::print("{:11.5g}{}\n", fmt::join(shown, " "), columns > kShown ? " ..." : "");
@@ -86,24 +110,28 @@ double Disagreement(Client& client, const std::string& model, const v1::LayerInf
 }  // namespace
 
 void GemvCommand(const Arguments& arguments) {
-  auto request = RequestWithInput<v1::GemvRequest>(arguments);
+  const Input input(arguments);
+  auto request = input.ToRequest<v1::GemvRequest>();
   request.mutable_layers()->Add(arguments.layers.begin(), arguments.layers.end());
   const v1::GemvResponse response = ValueOf(Client(arguments.client).Gemv(request));
   NamedTensors outputs;
   for (const v1::Tensor& output : response.outputs()) {
-    outputs.emplace_back(arguments.layers.at(outputs.size()), output);
+    outputs.emplace_back(arguments.layers.at(outputs.size()), input.WithLeadingDimensions(output));
   }
   Deliver(arguments, outputs);
 }
 
 void FeedForwardCommand(const Arguments& arguments) {
-  auto request = RequestWithInput<v1::FeedForwardRequest>(arguments);
+  const Input input(arguments);
+  auto request = input.ToRequest<v1::FeedForwardRequest>();
   request.set_block(arguments.block);
+  Require(CountFinite(arguments.expert_weights) == std::ssize(arguments.expert_weights),
+          "expected --expert-weights that are finite in F32");
   request.mutable_expert_ids()->Add(arguments.expert_ids.begin(), arguments.expert_ids.end());
   request.mutable_expert_weights()->Add(arguments.expert_weights.begin(),
                                         arguments.expert_weights.end());
-  Deliver(arguments,
-          {{arguments.block, ValueOf(Client(arguments.client).FeedForward(request)).output()}});
+  const v1::FeedForwardResponse response = ValueOf(Client(arguments.client).FeedForward(request));
+  Deliver(arguments, {{arguments.block, input.WithLeadingDimensions(response.output())}});
 }
 
 void DequantizeCommand(const Arguments& arguments) {

@@ -4,7 +4,6 @@
 
 #include "base/token_file.h"
 #include "client/cli/commands.h"
-#include "proto/wire.h"
 
 namespace qlinear {
 namespace {
@@ -63,8 +62,10 @@ class CommandLine {
         ->check(CLI::Range(1e-6, 1e6));
     app_.add_flag("--wait", client.retry, "Keep trying while the server is away or loading");
     app_.add_flag("--unary", client.unary, "One RPC for each call, instead of the Compute stream");
-    add_file("--token-file", "Its first line is the bearer token",
-             [&client](const std::string& path) { client.token = ReadTokenFile(path).front(); });
+    add_file("--token-file", "Its first token is the bearer token",
+             [&client](const std::string& path) {
+               client.token = TokenFile::ParseStrictly(ReadSmallFile(path), path).tokens.front();
+             });
     app_.add_flag_callback("--tls", [tls] { tls(); }, "Use TLS, and trust the system's CAs");
     add_file("--tls-ca", "Use TLS, and trust this CA",
              [tls](const std::string& path) { tls().root_certificates = ReadSmallFile(path); });
@@ -90,7 +91,7 @@ class CommandLine {
   }
 
   void AddCallFlags(CLI::App& command) {
-    command.add_option("-i,--input", arguments_.input, "A .npy or .safetensors file of [M, K]")
+    command.add_option("-i,--input", arguments_.input, "A .npy or .safetensors file of [..., K]")
         ->required();
     command.add_option("--tensor", arguments_.tensor, "Which tensor of a .safetensors file");
     AddInputType(command);
@@ -178,6 +179,5 @@ class CommandLine {
 }  // namespace qlinear
 
 int main(int argc, char** argv) {
-  qlinear::AvoidEventEngine();
   return qlinear::ExitCodeOf("qlinear", [&] { return qlinear::CommandLine().Run(argc, argv); });
 }

@@ -10,7 +10,7 @@ namespace {
 void PrintJson(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;
-#if GOOGLE_PROTOBUF_VERSION >= 5026000
+#if GOOGLE_PROTOBUF_VERSION >= 5026000  // the command also builds against a user's own gRPC
   options.always_print_fields_with_no_presence = true;
 #else
   options.always_print_primitive_fields = true;
@@ -22,8 +22,9 @@ void PrintJson(const google::protobuf::Message& message) {
 }
 
 void PrintModel(const v1::ModelInfo& model) {
-  fmt::print("{}: {} layers, {:.1f} MiB, from {}\n", Printable(model.name()), model.layers(),
-             static_cast<double>(model.bytes()) / kMiB, Printable(model.path()));
+  fmt::print("{}: {} layers, {:.1f} MiB, from {}, fingerprint {:016x}\n", Printable(model.name()),
+             model.layers(), static_cast<double>(model.bytes()) / kMiB, Printable(model.path()),
+             model.fingerprint());
 }
 
 }  // namespace
@@ -61,6 +62,16 @@ void ListModelsCommand(const Arguments& arguments) {
   const v1::ListModelsResponse listing = ValueOf(Client(arguments.client).ListModels());
   if (arguments.json) return PrintJson(listing);
   for (const v1::ModelInfo& model : listing.models()) PrintModel(model);
+  if (listing.servers_size() < 2) return;
+  for (const v1::ServerModels& server : listing.servers()) {
+    const std::string nothing = server.failure().empty() ? "no models" : server.failure();
+    fmt::print("\nat {}:\n", Printable(server.address()));
+    if (server.models().empty()) fmt::print("  {}\n", Printable(nothing));
+    for (const v1::ModelInfo& model : server.models()) {
+      fmt::print("  ");
+      PrintModel(model);
+    }
+  }
 }
 
 void LoadCommand(const Arguments& arguments) {

@@ -4,10 +4,10 @@
 #include <absl/strings/str_split.h>
 #include <fmt/ranges.h>
 
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <regex>
 
+#include "client/cli/replace_file.h"
 #include "proto/wire.h"
 #include "qlinear/tensor.h"
 #include "server/checkpoint/safetensors.h"
@@ -34,13 +34,17 @@ v1::Tensor ToMessage(const Tensor& stored, bool column_major) {
   FloatArray values;
   if (stored.dtype == "F64") {
     const std::vector<double> wide = stored.Read<double>();
-    values = FloatArray::From(std::vector<float>(wide.begin(), wide.end()));
+    const std::vector<float> narrow(wide.begin(), wide.end());
+    if (CountFinite(narrow) < CountFinite(wide)) stored.Refuse("a value is too large for F32");
+    values = FloatArray::From(narrow);
   } else {
     values = stored.ReadAnyFloats();
   }
   if (column_major) values = Transposed(values, columns, rows);
   v1::Tensor tensor;
   Describe(tensor, values.type, rows, columns);
+  if (stored.shape.size() > 2)
+    tensor.mutable_shape()->Assign(stored.shape.begin(), stored.shape.end());
   tensor.set_data(values.bytes.data(), values.bytes.size());
   return tensor;
 }
@@ -102,13 +106,15 @@ void WriteHeader(std::ostream& out, std::string header, size_t bytes_before) {
 
 void WriteNpy(std::ostream& out, const v1::Tensor& tensor) {
   if (tensor.dtype() == v1::DATA_TYPE_BF16) {
-    return WriteNpy(out, MakeTensor(ValuesOf(tensor), tensor.shape(0), v1::DATA_TYPE_F32));
+    v1::Tensor wide = MakeTensor(ValuesOf(tensor), /*rows=*/1, v1::DATA_TYPE_F32);
+    *wide.mutable_shape() = tensor.shape();
+    return WriteNpy(out, wide);
   }
   out << kNpyMagic << '\1' << '\0';
   WriteHeader<uint16_t>(
       out,
-      fmt::format("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({}, {}), }}",
-                  tensor.dtype() == v1::DATA_TYPE_F16 ? 2 : 4, tensor.shape(0), tensor.shape(1)),
+      fmt::format("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({}), }}",
+                  tensor.dtype() == v1::DATA_TYPE_F16 ? 2 : 4, fmt::join(tensor.shape(), ", ")),
       kNpyMagic.size() + 2);
   out << tensor.data();
 }
@@ -137,16 +143,10 @@ void WriteTensorFile(const fs::path& path, const NamedTensors& tensors) {
   const bool is_npy = IsNpy(path);
   Require(!is_npy || tensors.size() == 1, "{}: {} outputs need a .safetensors file", path.string(),
           tensors.size());
-  std::ofstream out(path, std::ios::binary);
-  if (is_npy) {
-    WriteNpy(out, tensors.front().second);
-  } else {
+  ReplaceFile(path, [&](std::ostream& out) {
+    if (is_npy) return WriteNpy(out, tensors.front().second);
     WriteSafetensors(out, tensors);
-  }
-  if (!out.flush()) {
-    Fail(Code::kFailedPrecondition, "{}: {}", path.string(),
-         std::generic_category().message(errno));
-  }
+  });
 }
 
 }  // namespace qlinear

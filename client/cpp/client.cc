@@ -43,12 +43,47 @@ absl::StatusOr<Response> Unpack(v1::Result& result) {
   }
 }
 
+// The caller's side of a blocking call. Whatever `while_waiting` throws is held back until the call
+// has ended, because that still uses the caller's stack.
+class Waiter {
+ public:
+  Waiter(const CallOptions& options, Time deadline)
+      : while_waiting_(options.while_waiting), limit_{deadline, options.stop} {
+    if (!while_waiting_) return;
+    interrupt_ = std::stop_source();
+    limit_.stop = interrupt_.get_token();
+    forward_.emplace(options.stop, [this] { interrupt_.request_stop(); });
+  }
+
+  const Limit& limit() const { return limit_; }
+
+  // `has_ended` waits until the time that it is given, at most.
+  void Until(const std::function<bool(Time)>& has_ended) {
+    std::exception_ptr thrown;
+    while (!has_ended(Clock::now() + kWaitingInterval)) {
+      try {
+        if (while_waiting_ && !thrown) while_waiting_();
+      } catch (...) {
+        thrown = std::current_exception();
+        interrupt_.request_stop();
+      }
+    }
+    if (thrown) std::rethrow_exception(thrown);
+  }
+
+ private:
+  const std::function<void()>& while_waiting_;
+  Limit limit_;
+  std::stop_source interrupt_{std::nostopstate};
+  std::optional<std::stop_callback<std::function<void()>>> forward_;
+};
+
 }  // namespace
 
 class Client::Impl {
  public:
   explicit Impl(ClientOptions options) : options_(std::move(options)) {
-    TurnOffDeadlockDetection();
+    AvoidEventEngine();
     for (const std::string& shard : options_.shards) shards_.emplace_back(options_, shard);
     if (shards_.empty()) shards_.emplace_back(options_, options_.address);
   }
@@ -59,34 +94,38 @@ class Client::Impl {
     absl::StatusOr<Response> response;
     BorrowedCall call(request);
     call.get().set_alone(true);  // Unless the dispatcher knows of other calls.
-    compute_.Start(call.get(), /*lasts=*/true, LimitOf(options), [&](v1::Result& result) {
+    Waiter waiter(options, DeadlineOf(options));
+    compute_.Start({std::shared_ptr<void>(), &call.get()}, waiter.limit(), [&](v1::Result& result) {
       response = Unpack<Response>(result);
       compute_.pump().Set(finished);
     });
-    while (!compute_.pump().Wait(finished, Clock::now() + kWaitingInterval)) {
-      if (options.while_waiting) options.while_waiting();
-    }
+    waiter.Until([&](Time until) { return compute_.pump().Wait(finished, until); });
     return response;
   }
 
   template <typename Response, typename Request>
   void Call(const Request& request, const CallOptions& options, Callback<Response> done) {
     compute_.pump().Hold();
-    compute_.Start(BorrowedCall(request).get(), /*lasts=*/false, LimitOf(options),
-                   [this, done = std::move(done)](v1::Result& result) {
-                     done(Unpack<Response>(result));
-                     compute_.pump().Release();
-                   });
+    compute_.Start(
+        std::make_shared<v1::Call>(BorrowedCall(request).get()),
+        {DeadlineOf(options), options.stop},
+        [this, done = std::move(done)](v1::Result& result) mutable {
+          Deliver([done = std::move(done), response = Unpack<Response>(result)]() mutable {
+            done(std::move(response));
+          });
+        });
   }
 
   // On another thread, because gRPC's blocking calls cannot be interrupted on their own.
   template <typename Query>
   auto Ask(const CallOptions& options, Query query) {
-    Queries queries(options_, shards_, LimitOf(options));
-    auto answer = std::async(std::launch::async, query, std::ref(queries));
-    while (answer.wait_for(kWaitingInterval) != std::future_status::ready) {
-      if (options.while_waiting) options.while_waiting();
-    }
+    Waiter waiter(options, DeadlineOf(options));
+    Queries queries(options_, shards_, versions_, waiter.limit());
+    auto answer = std::async(std::launch::async, [&] {
+      CheckToken(options_);
+      return query(queries);
+    });
+    waiter.Until([&](Time until) { return answer.wait_until(until) == std::future_status::ready; });
     absl::StatusOr<decltype(answer.get())> result;
     if (absl::Status status = Catch([&] { result = answer.get(); }); !status.ok())
       result = std::move(status);
@@ -94,14 +133,26 @@ class Client::Impl {
   }
 
  private:
-  Limit LimitOf(const CallOptions& options) const {
+  Time DeadlineOf(const CallOptions& options) const {
     const Duration timeout = options.timeout.value_or(options_.timeout);
-    return {Clock::now() + std::min<Duration>(timeout, std::chrono::days(365)), options.stop};
+    return Clock::now() + std::min<Duration>(timeout, std::chrono::days(365));
+  }
+
+  // One at a time: a callback that waits for a call drives the pump, and would run the next one.
+  void Deliver(std::function<void()> callback) {
+    due_.push_back(std::move(callback));
+    if (due_.size() > 1) return;
+    for (; !due_.empty(); due_.pop_front()) {
+      std::exchange(due_.front(), nullptr)();
+      compute_.pump().Release();
+    }
   }
 
   const ClientOptions options_;
   std::deque<Replicas> shards_;
-  Compute compute_{options_, shards_};
+  Versions versions_{options_, shards_};
+  std::deque<std::function<void()>> due_;  // Only the pump's leader uses it.
+  Compute compute_{options_, shards_, versions_};
 };
 
 Client::Client(ClientOptions options) : impl_(std::make_unique<Impl>(std::move(options))) {}

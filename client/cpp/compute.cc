@@ -24,116 +24,135 @@ SplitCall::Plan PlanPipeline(const v1::Call& call) {
   return {std::max<int64_t>(steps, 2) * kMaxDecodeRows, kPiecesAtOnce};
 }
 
-bool AsksForFewerRows(const v1::Result& result, int64_t rows) {
-  return result.max_rows() > 0 && result.max_rows() < rows;
+absl::Status CheckText(const v1::Call& call, const ClientOptions& options) {
+  return Catch([&] {
+    CheckToken(options);
+    CheckName(ModelOf(call));
+    CheckName(call.feed_forward().block());
+    for (const std::string& layer : call.gemv().layers()) CheckName(layer);
+  });
+}
+
+v1::Result JoinShards(std::vector<v1::Result> parts, v1::Activation activation) {
+  const auto failed = std::ranges::find_if(parts, &v1::Result::code);
+  if (failed != parts.end()) return std::move(*failed);
+  v1::Result whole;
+  const absl::Status status = Catch([&] { whole = JoinResults(std::move(parts), activation); });
+  if (!status.ok()) SetStatus(whole, status);
+  return whole;
 }
 
 }  // namespace
 
-// One call on its way to all shards.
-struct Compute::Gathering {
-  v1::Call call;
-  Dispatcher::Plan plan;
+struct Compute::Job {
+  Call call;
+  Limit limit;
   ResultHandler done;
-  std::vector<v1::Result> parts;
   Backoff backoff;
-  absl::Status mismatch;
+  absl::Status last_failure;
 };
 
-void Compute::Start(v1::Call& call, bool lasts, const Limit& limit, ResultHandler done) {
-  const SplitCall::Plan plan = PlanPipeline(call);
-  if (options_.unary || plan.rows_per_piece >= CountRows(call))
+void Compute::Start(Call call, const Limit& limit, ResultHandler done) {
+  if (const absl::Status status = CheckText(*call, options_); !status.ok())
+    return dispatcher_.Refuse(status, std::move(done));
+  Attempt(std::make_shared<Job>(Job{std::move(call), limit, std::move(done)}));
+}
+
+void Compute::Attempt(const std::shared_ptr<Job>& job) {
+  const std::string& model = ModelOf(*job->call);
+  if (const std::optional<uint64_t> fingerprint = versions_.Wanted(model)) {
+    job->call->set_fingerprint(*fingerprint);
+    return SendPipelined(job->call, job->limit,
+                         [this, job](v1::Result& result) { Conclude(job, result); });
+  }
+  const Versions::Survey survey = versions_.StartSurvey(model);
+  dispatcher_.Await([survey] { return IsReady(survey); }, job->limit, job->last_failure,
+                    [=, this](v1::Result& result) {
+                      if (result.code() == grpc::OK) SetStatus(result, survey.get());
+                      result.code() == grpc::OK ? Attempt(job) : Conclude(job, result);
+                    });
+}
+
+void Compute::Conclude(const std::shared_ptr<Job>& job, v1::Result& result) {
+  const std::string& model = ModelOf(*job->call);
+  const uint64_t wanted = job->call->fingerprint();
+  if (result.code() == grpc::OK) {
+    const absl::Status status = versions_.Confirm(model, wanted, OriginOf(result).fingerprint());
+    if (!status.ok()) SetStatus(result, status);
+  }
+  if (result.code() == grpc::DEADLINE_EXCEEDED && !job->last_failure.ok())
+    SetStatus(result, DeadlinePassed(job->last_failure));
+  const bool is_stale = result.code() == grpc::ABORTED;
+  if (!is_stale && !(result.code() == grpc::UNAVAILABLE && options_.retry))
+    return job->done(result);
+
+  if (is_stale) versions_.Doubt(model, wanted);
+  job->last_failure = absl::UnavailableError(result.message());
+  dispatcher_.Await([at = Clock::now() + job->backoff.Next()] { return Clock::now() >= at; },
+                    job->limit, job->last_failure,
+                    [this, job](v1::Result& waited) {
+                      waited.code() == grpc::OK ? Attempt(job) : job->done(waited);
+                    });
+}
+
+void Compute::SendPipelined(const Call& call, const Limit& limit, ResultHandler done) {
+  const SplitCall::Plan plan = PlanPipeline(*call);
+  if (options_.unary || plan.rows_per_piece >= CountRows(*call))
     return Send(call, limit, std::move(done));
-  const auto whole =
-      lasts ? std::shared_ptr<v1::Call>(&call, [](v1::Call*) {}) : std::make_shared<v1::Call>(call);
-  SendPieces(std::make_shared<SplitCall>(whole, plan), limit, [=, this](v1::Result& result) {
+  SendPieces(std::make_shared<SplitCall>(call, plan), limit, [=, this](v1::Result& result) {
     // The whole call may pass where its pieces did not, and its error speaks of the caller's rows.
     const int code = result.code();
     const bool is_final = code == grpc::OK || code == grpc::CANCELLED ||
                           code == grpc::DEADLINE_EXCEEDED || code == grpc::UNAVAILABLE;
-    is_final ? done(result) : Send(*whole, limit, done);
+    is_final ? done(result) : Send(call, limit, done);
   });
 }
 
-void Compute::Send(v1::Call& call, const Limit& limit, ResultHandler done) {
-  const int64_t rows = CountRows(call);
-  const auto bytes = std::ssize(InputOf(call).data());
+void Compute::Send(const Call& call, const Limit& limit, ResultHandler done) {
+  const int64_t rows = CountRows(*call);
+  const auto bytes = std::ssize(InputOf(*call).data());
   const int64_t max_rows = bytes <= kMaxMessageBytes
                                ? kMaxRows
                                : std::clamp<int64_t>(kMaxMessageBytes * rows / bytes, 1, kMaxRows);
-  if (rows > max_rows && bytes > 0) {
-    return SendWithinLimit(std::make_shared<v1::Call>(call), max_rows, limit, done);
-  }
+  if (rows > max_rows && bytes > 0)
+    return SendPieces(std::make_shared<SplitCall>(call, SplitCall::Plan{max_rows}), limit, done);
 
   const bool is_bulk = rows > kMaxDecodeRows || bytes > kMiB;
-  const Dispatcher::Plan plan{&shards_.front(), is_bulk ? Traffic::kBulk : Traffic::kDecode, limit};
-  if (shards_.size() > 1)
-    return Scatter(std::make_shared<Gathering>(Gathering{call, plan, std::move(done)}));
-  const bool is_gemv = call.has_gemv();
-  dispatcher_.Start(
-      call, plan,
-      [=, this, done = std::move(done)](v1::Result& result, const grpc::Slice& request) {
-        if (!AsksForFewerRows(result, rows)) return done(result);
-        SendWithinLimit(std::make_shared<v1::Call>(dispatcher_.Restore(request, is_gemv)),
-                        result.max_rows(), limit, done);
-      });
-}
-
-void Compute::SendWithinLimit(const std::shared_ptr<v1::Call>& call, int64_t max_rows,
-                              const Limit& limit, const ResultHandler& done) {
-  SendPieces(std::make_shared<SplitCall>(call, SplitCall::Plan{max_rows}), limit,
-             [=, this](v1::Result& result) {
-               // The model was replaced, and no result may mix two.
-               result.code() == grpc::ABORTED ? SendWithinLimit(call, max_rows, limit, done)
-                                              : done(result);
-             });
+  Scatter(*call, {.traffic = is_bulk ? Traffic::kBulk : Traffic::kDecode, .limit = limit},
+          [=, this, done = std::move(done)](v1::Result& result) {
+            const int64_t allowed = result.max_rows();
+            if (allowed <= 0 || allowed >= rows) return done(result);
+            SendPieces(std::make_shared<SplitCall>(call, SplitCall::Plan{allowed}), limit, done);
+          });
 }
 
 void Compute::SendPieces(const std::shared_ptr<SplitCall>& split, const Limit& limit,
                          const ResultHandler& done) {
   while (std::optional<SplitCall::Piece> piece = split->NextPiece()) {
-    Send(piece->call, limit, [=, this, first_row = piece->first_row](v1::Result& result) {
-      split->AddResult(first_row, result) ? done(split->result()) : SendPieces(split, limit, done);
-    });
+    Send(std::make_shared<v1::Call>(std::move(piece->call)), limit,
+         [=, this, first_row = piece->first_row](v1::Result& result) {
+           split->AddResult(first_row, result) ? done(split->result())
+                                               : SendPieces(split, limit, done);
+         });
   }
 }
 
-void Compute::Scatter(const std::shared_ptr<Gathering>& gathering) {
-  gathering->parts.clear();
-  Dispatcher::Plan plan = gathering->plan;
+void Compute::Scatter(v1::Call& call, Dispatcher::Plan plan, ResultHandler done) {
+  if (shards_.size() == 1) {
+    plan.replicas = &shards_.front();
+    return dispatcher_.Start(call, plan, std::move(done));
+  }
+  const auto parts = std::make_shared<std::vector<v1::Result>>();
+  const auto gather = [=, this, activation = call.gemv().activation()](v1::Result& part) {
+    parts->push_back(std::move(part));
+    if (parts->size() < shards_.size()) return;
+    v1::Result whole = JoinShards(std::move(*parts), activation);
+    done(whole);
+  };
   for (Replicas& shard : shards_) {
     plan.replicas = &shard;
-    dispatcher_.Start(gathering->call, plan,
-                      [this, gathering](v1::Result& part, const grpc::Slice& /*request*/) {
-                        gathering->parts.push_back(std::move(part));
-                        if (gathering->parts.size() == shards_.size()) Gather(gathering);
-                      });
+    dispatcher_.Start(call, plan, gather);
   }
-}
-
-void Compute::Gather(const std::shared_ptr<Gathering>& gathering) {
-  auto& [call, plan, done, parts, backoff, mismatch] = *gathering;
-  for (v1::Result& part : parts) {
-    if (AsksForFewerRows(part, CountRows(call))) {
-      return SendWithinLimit(std::make_shared<v1::Call>(std::move(call)), part.max_rows(),
-                             plan.limit, done);
-    }
-    if (part.code() == grpc::DEADLINE_EXCEEDED && !mismatch.ok())
-      SetStatus(part, DeadlinePassed(mismatch));
-    if (part.code() != grpc::OK) return done(part);
-  }
-
-  v1::Result whole;
-  const absl::Status status = Catch([&] {
-    whole = JoinResults(std::move(gathering->parts), gathering->call.gemv().activation());
-  });
-  if (absl::IsUnavailable(status) && options_.retry) {
-    mismatch = status;
-    plan.delay = backoff.Next();
-    return Scatter(gathering);
-  }
-  if (!status.ok()) SetStatus(whole, status);
-  done(whole);
 }
 
 }  // namespace qlinear

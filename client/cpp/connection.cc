@@ -4,6 +4,8 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include "base/error.h"
+#include "base/token_file.h"
 #include "proto/wire.h"
 
 namespace qlinear {
@@ -34,10 +36,21 @@ std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options, const std::
   return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
-void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline) {
+void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline,
+                    uint64_t fingerprint) {
+  if (fingerprint != 0) context.AddMetadata(kFingerprintHeader, std::to_string(fingerprint));
   if (!options.token.empty()) context.AddMetadata("authorization", "Bearer " + options.token);
   if (options.shards.size() > 1) context.AddMetadata(kJoinsShardsHeader, "1");
   context.set_deadline(ToWire(deadline));
+}
+
+void CheckToken(const ClientOptions& options) {
+  Require(options.token.empty() || IsToken(options.token),
+          "expected a token of printable ASCII, without spaces");
+}
+
+void CheckName(std::string_view name) {
+  if (!IsValidUtf8(name)) Fail(Code::kInvalidArgument, "expected UTF-8, found {}", Quoted(name));
 }
 
 absl::Status OutcomeOf(const grpc::Status& status) {

@@ -23,8 +23,13 @@ struct Limit {
 std::shared_ptr<grpc::Channel> Connect(const ClientOptions& options, const std::string& name,
                                        const std::string& address);
 
-// Adds the token and the deadline.
-void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline);
+// Adds the token, the deadline, and the fingerprint unless that is 0.
+void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, Time deadline,
+                    uint64_t fingerprint = 0);
+
+// These throw for text that gRPC or protobuf could not carry.
+void CheckToken(const ClientOptions& options);
+void CheckName(std::string_view name);
 
 // The pauses between one call's attempts.
 class Backoff {

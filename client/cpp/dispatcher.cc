@@ -3,7 +3,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "base/machine.h"
+#include "client/cpp/split.h"
 
 namespace qlinear {
 namespace {
@@ -13,6 +15,16 @@ using namespace std::chrono_literals;
 constexpr Duration kTimerResolution = 1ms;
 // A client is taken to make one call at a time once so many have not overlapped.
 constexpr int64_t kAloneAfter = 100;
+
+absl::Status CheckSize(const v1::Call& call) {
+  constexpr int64_t kFraming = 64;
+  const auto bytes = static_cast<int64_t>(call.ByteSizeLong()) + kFraming;
+  const int64_t beside = bytes - std::ssize(InputOf(call).data());
+  if (bytes <= kMaxRequestBytes && beside <= kMaxBytesBesideTensors) return absl::OkStatus();
+  return absl::ResourceExhaustedError(fmt::format(
+      "a call may have {} MiB, of which {} beside its input's data, but this has {} bytes and {}",
+      kMaxRequestBytes / kMiB, kMaxBytesBesideTensors / kMiB, bytes, beside));
+}
 
 }  // namespace
 
@@ -35,14 +47,17 @@ Dispatcher::~Dispatcher() {
   for (bool ok = false; queue_.Next(&tag, &ok);) Tag::Complete(tag, ok);
 }
 
-void Dispatcher::Start(v1::Call& call, const Plan& plan, Done done) {
+void Dispatcher::Start(v1::Call& call, const Plan& plan, ResultHandler done) {
+  // The server would end the whole stream.
+  if (const absl::Status status = CheckSize(call); !status.ok())
+    return Refuse(status, std::move(done));
   const Time now = Clock::now();
   last_activity_ = now;
   const uint64_t id = next_id_++;
   OpenCall open{.is_gemv = call.has_gemv(),
+                .fingerprint = call.fingerprint(),
                 .plan = plan,
-                .done = std::move(done),
-                .retry_at = now + plan.delay};
+                .done = std::move(done)};
   if (options_.unary) {
     open.request = open.is_gemv ? Encode(call.gemv()) : Encode(call.feed_forward());
   } else {
@@ -57,25 +72,26 @@ void Dispatcher::Start(v1::Call& call, const Plan& plan, Done done) {
   const std::lock_guard lock(mutex_);
   OpenCall& added = calls_.emplace(id, std::move(open)).first->second;
   if (calls_.size() > 1) calls_since_overlap_ = 0;
-  if (plan.delay == Duration()) Send(id, added);
+  Send(id, added);
 }
 
-v1::Call Dispatcher::Restore(const grpc::Slice& request, bool is_gemv) const {
-  grpc::ByteBuffer buffer(&request, 1);
-  v1::ComputeRequest message;
-  if (!options_.unary) {
-    Decode(buffer, message);
-  } else if (is_gemv) {
-    Decode(buffer, *message.add_calls()->mutable_gemv());
-  } else {
-    Decode(buffer, *message.add_calls()->mutable_feed_forward());
-  }
-  return std::move(*message.mutable_calls(0));
+void Dispatcher::Await(std::function<bool()> ready, const Limit& limit, absl::Status last_failure,
+                       ResultHandler done) {
+  const std::lock_guard lock(mutex_);
+  calls_.emplace(next_id_++, OpenCall{.ready = std::move(ready),
+                                      .plan = {.limit = limit},
+                                      .done = std::move(done),
+                                      .last_failure = std::move(last_failure)});
+}
+
+void Dispatcher::Refuse(const absl::Status& why, ResultHandler done) {
+  const std::lock_guard lock(mutex_);
+  SetStatus(ended_.emplace_back(std::move(done)).result, why);
 }
 
 void Dispatcher::Send(uint64_t id, OpenCall& call) {
   if (on_closed_ != nullptr) return;  // The timers end it.
-  call.link = call.plan.replicas->Pick(call.plan.traffic);
+  call.link = call.plan.replicas->Pick(call.plan.traffic, call.fingerprint);
   Link& link = *call.link;
   if (link.stream != nullptr) {
     link.stream->Add(call.request);
@@ -93,7 +109,7 @@ void Dispatcher::Send(uint64_t id, OpenCall& call) {
           OnResult(id, result);
         });
     call.unary = exchange;
-    exchange->Start(route, call.request, call.plan.limit.deadline);
+    exchange->Start(route, call.request, call.plan.limit.deadline, call.fingerprint);
     return;
   }
   link.stream = std::make_shared<ComputeStream>(
@@ -116,11 +132,16 @@ void Dispatcher::OnResult(uint64_t id, v1::Result& result) {
       return;
     }
   }
-  ended_.push_back({std::move(call), std::move(result)});
+  if (result.code() == grpc::StatusCode::ABORTED && call.link != nullptr && call.fingerprint != 0 &&
+      call.plan.replicas->NoteLack(*call.link, call.plan.traffic, call.fingerprint)) {
+    call.link.reset();
+    return;
+  }
+  ended_.push_back({std::move(call.done), std::move(result)});
   calls_.erase(found);
 }
 
-void Dispatcher::FailCall(uint64_t id, const absl::Status& status) {
+void Dispatcher::EndCall(uint64_t id, const absl::Status& status) {
   v1::Result result;
   SetStatus(result, status);
   OnResult(id, result);
@@ -132,7 +153,7 @@ void Dispatcher::OnStreamEnd(Link& link, const absl::Status& status) {
   // Erasing leaves this map's other iterators valid.
   for (auto next = calls_.begin(); next != calls_.end() && on_closed_ == nullptr;) {
     const auto& [id, call] = *next++;
-    if (call.link.get() == &link) FailCall(id, status);
+    if (call.link.get() == &link) EndCall(id, status);
   }
   std::erase_if(streaming_, [&](const auto& other) { return other.get() == &link; });
 }
@@ -143,9 +164,11 @@ void Dispatcher::CheckTimers(Time now) {
     auto& [id, call] = *next++;
     if (on_closed_ != nullptr || call.plan.limit.stop.stop_requested()) {
       if (const auto exchange = call.unary.lock()) exchange->Cancel();
-      FailCall(id, absl::CancelledError("the call was cancelled"));
+      EndCall(id, absl::CancelledError("the call was cancelled"));
     } else if (now >= call.plan.limit.deadline) {
-      FailCall(id, DeadlinePassed(call.last_failure));
+      EndCall(id, DeadlinePassed(call.last_failure));
+    } else if (call.ready) {
+      if (call.ready()) EndCall(id, absl::OkStatus());
     } else if (call.link == nullptr && now >= call.retry_at) {
       Send(id, call);
     }
@@ -180,16 +203,24 @@ void Dispatcher::Step() {
     Tag::Complete(tag, ok);
   }
   if (now >= next_timer_check_) CheckTimers(now);
-  while (!ended_.empty()) {
-    Ended ended = std::move(ended_.front());
-    ended_.pop_front();
-    lock.unlock();
-    ended.call.done(ended.result, ended.call.request);
-    lock.lock();
-  }
-  if (on_closed_ != nullptr && calls_.empty() && exchanges_ == 0) {
+  RunCallbacks(lock);
+  if (on_closed_ != nullptr && calls_.empty() && exchanges_ == 0 && running_callbacks_ == 0) {
     pump_.Set(*std::exchange(on_closed_, nullptr));
   }
+}
+
+void Dispatcher::RunCallbacks(std::unique_lock<std::mutex>& lock) {
+  ++running_callbacks_;
+  while (!ended_.empty()) {
+    {
+      Ended ended = std::move(ended_.front());
+      ended_.pop_front();
+      lock.unlock();
+      ended.done(ended.result);
+    }  // Its captures' destructors may make calls too.
+    lock.lock();
+  }
+  --running_callbacks_;
 }
 
 }  // namespace qlinear

@@ -20,9 +20,6 @@ namespace qlinear {
 // Thread-safe. Nothing happens unless someone waits on its pump, or holds it.
 class Dispatcher {
  public:
-  // Called once, in a step of the pump. `request` can be read again with `Restore`.
-  using Done = std::function<void(v1::Result& result, const grpc::Slice& request)>;
-
   explicit Dispatcher(const ClientOptions& options);
   // Ends the open calls with CANCELLED.
   ~Dispatcher();
@@ -33,19 +30,25 @@ class Dispatcher {
     Replicas* replicas = nullptr;  // They must outlive the dispatcher.
     Traffic traffic = Traffic::kDecode;
     Limit limit;
-    Duration delay{};  // Before the first attempt.
   };
 
+  // These call `done` once, in a step of the pump.
+  //
   // Sets the call's id and timeout, and takes back `alone` where other calls may follow.
-  void Start(v1::Call& call, const Plan& plan, Done done);
-  v1::Call Restore(const grpc::Slice& request, bool is_gemv) const;
+  void Start(v1::Call& call, const Plan& plan, ResultHandler done);
+  // Ends with an empty result once `ready`, which it asks every millisecond.
+  void Await(std::function<bool()> ready, const Limit& limit, absl::Status last_failure,
+             ResultHandler done);
+  void Refuse(const absl::Status& why, ResultHandler done);
 
  private:
   struct OpenCall {
     grpc::Slice request;
     bool is_gemv = false;
+    uint64_t fingerprint = 0;
+    std::function<bool()> ready;  // In place of a request.
     Plan plan;
-    Done done;
+    ResultHandler done;
     std::shared_ptr<Link> link;  // Null between attempts.
     Time retry_at;
     Backoff backoff;
@@ -54,16 +57,17 @@ class Dispatcher {
   };
 
   struct Ended {
-    OpenCall call;
+    ResultHandler done;
     v1::Result result;
   };
 
   void Step();
+  void RunCallbacks(std::unique_lock<std::mutex>& lock);
   // These need the lock.
   void Send(uint64_t id, OpenCall& call);
   void OnResult(uint64_t id, v1::Result& result);
   void OnStreamEnd(Link& link, const absl::Status& status);
-  void FailCall(uint64_t id, const absl::Status& status);
+  void EndCall(uint64_t id, const absl::Status& status);
   void CheckTimers(Time now);
 
   const ClientOptions& options_;
@@ -77,8 +81,9 @@ class Dispatcher {
   std::mutex mutex_;
   absl::flat_hash_map<uint64_t, OpenCall> calls_;
   std::vector<std::shared_ptr<Link>> streaming_;
-  std::deque<Ended> ended_;  // Their callbacks are due.
-  int exchanges_ = 0;        // Those that gRPC has not finished.
+  std::deque<Ended> ended_;    // Their callbacks are due.
+  int running_callbacks_ = 0;  // One that waits for a call runs steps of its own.
+  int exchanges_ = 0;          // Those that gRPC has not finished.
   Time next_timer_check_;
   Pump::Event* on_closed_ = nullptr;  // Set once destruction has begun.
 

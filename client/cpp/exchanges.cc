@@ -50,8 +50,9 @@ void ComputeStream::OnFinished() {
                        : OutcomeOf(status_));
 }
 
-void UnaryExchange::Start(const Route& route, const grpc::Slice& request, Time deadline) {
-  PrepareContext(context_, route.options, deadline);
+void UnaryExchange::Start(const Route& route, const grpc::Slice& request, Time deadline,
+                          uint64_t fingerprint) {
+  PrepareContext(context_, route.options, deadline, fingerprint);
   reader_ = route.stub.PrepareUnaryCall(&context_, is_gemv_ ? kGemvPath : kFeedForwardPath,
                                         grpc::ByteBuffer(&request, 1), &route.queue);
   reader_->StartCall();

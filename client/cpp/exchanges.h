@@ -64,7 +64,7 @@ class UnaryExchange : public std::enable_shared_from_this<UnaryExchange> {
   UnaryExchange(bool is_gemv, ResultHandler on_result)
       : is_gemv_(is_gemv), on_result_(std::move(on_result)) {}
 
-  void Start(const Route& route, const grpc::Slice& request, Time deadline);
+  void Start(const Route& route, const grpc::Slice& request, Time deadline, uint64_t fingerprint);
   void Cancel() { context_.TryCancel(); }
 
  private:

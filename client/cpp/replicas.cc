@@ -30,6 +30,11 @@ int HealthOf(Link& link, Time now) {
   return state == GRPC_CHANNEL_READY ? 2 : 1;
 }
 
+bool Lacks(const Link& link, uint64_t fingerprint, Time now) {
+  const auto found = link.lacks_until.find(fingerprint);
+  return found != link.lacks_until.end() && now < found->second;
+}
+
 }  // namespace
 
 Replicas::Replicas(const ClientOptions& options, const std::string& names) : options_(options) {
@@ -52,36 +57,32 @@ Replicas::Replicas(const ClientOptions& options, const std::string& names) : opt
   Adopt(first);
 }
 
-// gRPC 1.51 never closes the socket of a channel that is dropped while it connects.
-Replicas::~Replicas() {
-  const Time deadline = Clock::now() + 250ms;
-  for (const auto& [endpoint, pair] : links_) {
-    for (const std::shared_ptr<Link>& link : pair) {
-      if (link->channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_CONNECTING) continue;
-      link->channel->WaitForStateChange(GRPC_CHANNEL_CONNECTING, ToWire(deadline));
-    }
-  }
-}
-
-std::shared_ptr<Link> Replicas::Pick(Traffic traffic) {
+std::shared_ptr<Link> Replicas::Pick(Traffic traffic, uint64_t fingerprint) {
   const Time now = Clock::now();
   const std::lock_guard lock(mutex_);
   Refresh(now);
   if (links_.size() == 1) return links_.begin()->second[static_cast<int>(traffic)];
   std::shared_ptr<Link> best;
-  std::pair<int, uint64_t> best_score{-1, 0};
+  using Score = std::tuple<bool, bool, int, uint64_t>;
+  Score best_score;
   for (const auto& [endpoint, pair] : links_) {
     const std::shared_ptr<Link>& link = pair[static_cast<int>(traffic)];
-    const std::pair<int, uint64_t> score{HealthOf(*link, now), random_()};
-    if (score > best_score) std::tie(best, best_score) = std::pair(link, score);
+    const int health = HealthOf(*link, now);
+    const Score score{health > 0, !Lacks(*link, fingerprint, now), health, random_()};
+    if (score >= best_score) std::tie(best, best_score) = std::pair(link, score);
   }
   return best;
 }
 
-std::vector<std::shared_ptr<Link>> Replicas::All(Traffic traffic) {
+void Replicas::LookUp() {
   const std::vector<Endpoint> found = look_up_();
   const std::lock_guard lock(mutex_);
   Adopt(found);
+}
+
+std::vector<std::shared_ptr<Link>> Replicas::All(Traffic traffic) {
+  const std::lock_guard lock(mutex_);
+  Refresh(Clock::now());
   std::vector<std::shared_ptr<Link>> all;
   all.reserve(links_.size());
   for (const auto& [endpoint, pair] : links_) all.push_back(pair[static_cast<int>(traffic)]);
@@ -97,9 +98,20 @@ bool Replicas::Blame(Link& link, Traffic traffic) {
   });
 }
 
+bool Replicas::NoteLack(Link& link, Traffic traffic, uint64_t fingerprint) {
+  const Time now = Clock::now();
+  const std::lock_guard lock(mutex_);
+  std::erase_if(link.lacks_until, [&](const auto& lack) { return lack.second <= now; });
+  link.lacks_until[fingerprint] = now + 3s;
+  return std::ranges::any_of(links_, [&](const auto& entry) {
+    Link& other = *entry.second[static_cast<int>(traffic)];
+    return HealthOf(other, now) > 0 && !Lacks(other, fingerprint, now);
+  });
+}
+
 void Replicas::Refresh(Time now) {
   if (lookup_.valid()) {
-    if (lookup_.wait_for(0s) == std::future_status::ready) Adopt(lookup_.get());
+    if (IsReady(lookup_)) Adopt(lookup_.get());
   } else if (now >= next_lookup_) {
     next_lookup_ = now + kLookupInterval;
     std::packaged_task<std::vector<Endpoint>()> task(look_up_);
@@ -116,10 +128,11 @@ void Replicas::Adopt(const std::vector<Endpoint>& found) {
   });
   for (const Endpoint& endpoint : found) {
     for (std::shared_ptr<Link>& link : links_[endpoint]) {
-      if (link == nullptr)
-        link = std::make_shared<Link>(Connect(options_, endpoint.first, endpoint.second));
+      const auto& [name, address] = endpoint;
+      if (link == nullptr) link = std::make_shared<Link>(address, Connect(options_, name, address));
     }
   }
+  several_ = links_.size() > 1;
 }
 
 }  // namespace qlinear

@@ -69,6 +69,7 @@ v1::Call SplitCall::Cut(int64_t first_row, int64_t rows) const {
     *input.mutable_row_scales() = cut(whole.input().row_scales());
   };
   v1::Call call;
+  call.set_fingerprint(whole_->fingerprint());
   if (whole_->has_gemv()) {
     fill(whole_->gemv(), *call.mutable_gemv());
     *call.mutable_gemv()->mutable_layers() = whole_->gemv().layers();

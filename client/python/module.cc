@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "client/python/exit.h"
 #include "client/python/session.h"
 
 namespace qlinear::python {
@@ -106,10 +107,10 @@ void UnloadModel(Session& session, const std::string& name) {
 
 void Open(Session* place, const std::vector<std::string>& shards, const std::string& token,
           const std::optional<std::tuple<std::string, std::string, std::string>>& tls,
-          double timeout, bool retry) {
+          double timeout, bool retry, bool pin) {
   if (shards.empty()) throw nb::value_error("expected at least one address");
   ClientOptions options{
-      .shards = shards, .token = token, .timeout = TimeoutOf(timeout), .retry = retry};
+      .shards = shards, .token = token, .timeout = TimeoutOf(timeout), .retry = retry, .pin = pin};
   if (tls) options.tls = std::make_from_tuple<TlsOptions>(*tls);
   std::construct_at(place, std::move(options));
 }
@@ -117,17 +118,19 @@ void Open(Session* place, const std::vector<std::string>& shards, const std::str
 void Define(nb::module_& module) {
   const nb::arg plain;
   const auto optional = nb::arg().none();
+  const nb::call_guard<Visit> visit;
   nb::set_leak_warnings(false);
   nb::class_<Session>(module, "Session")
-      .def("__init__", Open, plain, plain, optional, plain, plain)
+      .def("__init__", Open, plain, plain, optional, plain, plain, plain, visit)
       .def("close", &Session::Close)
-      .def("gemv", Gemv, plain, plain, optional)
-      .def("feed_forward", FeedForward, plain, optional, optional, plain, optional)
-      .def("dequantize", Dequantize, plain, plain, plain, plain, plain, optional)
-      .def("list_layers", ListLayers)
-      .def("list_models", ListModels)
-      .def("load_model", LoadModel, plain, plain, plain, plain, optional, optional)
-      .def("unload_model", UnloadModel);
+      .def("gemv", Gemv, plain, plain, optional, visit)
+      .def("feed_forward", FeedForward, plain, optional, optional, plain, optional, visit)
+      .def("dequantize", Dequantize, plain, plain, plain, plain, plain, optional, visit)
+      .def("list_layers", ListLayers, visit)
+      .def("list_models", ListModels, visit)
+      .def("load_model", LoadModel, plain, plain, plain, plain, optional, optional, visit)
+      .def("unload_model", UnloadModel, visit);
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(Session::CloseAll));
 }
 
 }  // namespace

@@ -3,9 +3,11 @@
 #include <pthread.h>
 
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "base/clock.h"
+#include "client/python/exit.h"
 
 namespace qlinear::python {
 namespace {
@@ -13,6 +15,7 @@ namespace {
 // A child has none of gRPC's threads, and shares its sockets with the parent.
 bool forked_after_use = false;
 thread_local bool in_callback = false;
+std::set<Session*> open_sessions;
 
 absl::Status ForkFailure() {
   return absl::FailedPreconditionError(
@@ -20,9 +23,14 @@ absl::Status ForkFailure() {
       "or use multiprocessing's \"spawn\"");
 }
 
+struct HeldClient {
+  Hold for_callbacks;
+  Client client;
+};
+
 // A client waits for its callbacks to end, so one of those cannot destroy it.
-void Destroy(Client* client) {
-  std::unique_ptr<Client> owned(client);
+void Destroy(HeldClient* client) {
+  std::unique_ptr<HeldClient> owned(client);
   if (in_callback) std::thread([last = std::move(owned)] {}).detach();
 }
 
@@ -39,23 +47,33 @@ Session::Session(ClientOptions options) {
   std::call_once(watching,
                  [] { pthread_atfork(nullptr, nullptr, [] { forked_after_use = true; }); });
   if (forked_after_use) Raise(ForkFailure());
-  const nb::gil_scoped_release unlocked;
-  client_ = std::shared_ptr<Client>(new Client(std::move(options)), Destroy);
+  {
+    const nb::gil_scoped_release unlocked;
+    auto* held = new HeldClient{.client = Client(std::move(options))};
+    client_ = {std::shared_ptr<HeldClient>(held, Destroy), &held->client};
+  }
+  open_sessions.insert(this);
 }
 
 void Session::Close() {
+  if (open_sessions.erase(this) == 0) return;
   auto last = std::make_unique<std::shared_ptr<Client>>(std::move(client_));
   if (forked_after_use) {
     std::ignore = last.release();  // It would wait for threads that are gone.
     return;
   }
-  // The others cannot return before a callback has.
-  while (!in_callback && visitors_.size() > visitors_.count(std::this_thread::get_id())) {
+  const Hold hold;
+  const nb::gil_scoped_release unlocked;
+  last.reset();
+}
+
+void Session::CloseAll() {
+  Visit::RefuseOtherThreads();
+  while (!forked_after_use && Hold::AnyLeft()) {
+    while (!open_sessions.empty()) (*open_sessions.begin())->Close();
     const nb::gil_scoped_release unlocked;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  const nb::gil_scoped_release unlocked;
-  last.reset();
 }
 
 std::shared_ptr<Client> Session::Borrow() const {

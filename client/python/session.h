@@ -1,11 +1,7 @@
 #pragma once
 
-#include <absl/cleanup/cleanup.h>
-
 #include <memory>
 #include <optional>
-#include <set>
-#include <thread>
 
 #include "client/python/conversions.h"
 #include "qlinear/client.h"
@@ -15,27 +11,21 @@ namespace qlinear::python {
 // A client under Python's rules: it never waits with the GIL, hears Ctrl-C, and does not outlive a
 // fork. Its methods need the GIL.
 class Session {
-  // Notes that this thread is in a call, until the result is destroyed.
-  auto Visit() {
-    return absl::Cleanup(
-        [this, entry = visitors_.insert(std::this_thread::get_id())] { visitors_.erase(entry); });
-  }
-
  public:
   using Seconds = std::optional<double>;
 
   explicit Session(ClientOptions options);
   ~Session() { Close(); }
 
-  // Open calls end with CANCELLED. Waits for other threads to return from them: one that asked for
-  // the GIL while Python exits would abort the process.
+  // Open calls end with CANCELLED.
   void Close();
+  // For Python's exit. Waits until all calls and callbacks have ended.
+  static void CloseAll();
 
   // Returns what `call` gives for a client and its options, or raises.
   template <typename Call>
   auto Wait(Seconds timeout, Call call) {
     std::shared_ptr<Client> client = Borrow();
-    const auto visit = Visit();
     const std::stop_source interrupt;
     CallOptions options = OptionsFor(timeout);
     options.stop = interrupt.get_token();
@@ -58,7 +48,6 @@ class Session {
   template <typename Response, typename Call>
   void Start(Seconds timeout, nb::callable done, Call call) {
     std::shared_ptr<Client> client = Borrow();
-    const auto visit = Visit();
     const auto finish = [callback = done.release()](absl::StatusOr<Response> response) {
       Deliver(callback,
               [&] { return response.ok() ? ToPython(*response) : ToPython(response.status()); });
@@ -75,7 +64,6 @@ class Session {
   static void Deliver(nb::handle callback, const std::function<nb::object()>& outcome);
 
   std::shared_ptr<Client> client_;
-  std::multiset<std::thread::id> visitors_;
 };
 
 std::chrono::nanoseconds TimeoutOf(double seconds);

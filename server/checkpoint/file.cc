@@ -13,6 +13,24 @@ namespace qlinear {
 
 namespace fs = std::filesystem;
 
+Journal::Stamp Journal::StampOf(const struct stat& status) {
+  return {status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+}
+
+void Journal::Note(const fs::path& path, const struct stat& status) {
+  const std::lock_guard lock(mutex_);
+  files_.emplace_back(path, StampOf(status));
+}
+
+void Journal::ExpectUnchanged() const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [path, stamp] : files_) {
+    if (struct stat status{}; stat(path.c_str(), &status) != 0 || StampOf(status) != stamp) {
+      Fail(Code::kAborted, "{}: it changed during the load", path.string());
+    }
+  }
+}
+
 Root::Root(const fs::path& folder) {
   Require(fs::is_directory(folder), "{}: not a folder", folder.string());
   folder_ = fs::canonical(folder);
@@ -25,6 +43,12 @@ void Root::ExpectInside(const fs::path& path) const {
   if (std::ranges::mismatch(folder_, resolved).in1 != folder_.end()) {
     Fail(Code::kPermissionDenied, "{} leads outside the model root", Quoted(path.string()));
   }
+}
+
+Root Root::NotingIn(Journal& journal) const {
+  Root root = *this;
+  root.journal_ = &journal;
+  return root;
 }
 
 File::File(fs::path path, const Root& root)
@@ -43,6 +67,7 @@ File::File(fs::path path, const Root& root)
   struct stat status{};
   if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) Refuse("not a regular file");
   size_ = status.st_size;
+  if (root.journal_ != nullptr) root.journal_->Note(path_, status);
 }
 
 void File::Read(int64_t offset, std::span<uint8_t> to) const {

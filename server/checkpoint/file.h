@@ -1,17 +1,37 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 
 namespace qlinear {
+
+// The files that were opened, as they were then. Thread-safe.
+class Journal {
+ public:
+  void Note(const std::filesystem::path& path, const struct stat& status);
+  // Fails with ABORTED if one has been written, replaced or removed since.
+  void ExpectUnchanged() const;
+
+ private:
+  // The change time also moves when a tool sets the modification time back.
+  using Stamp = std::tuple<ino_t, off_t, time_t, int64_t>;
+  static Stamp StampOf(const struct stat& status);
+
+  mutable std::mutex mutex_;
+  std::vector<std::pair<std::filesystem::path, Stamp>> files_;
+};
 
 // The folder that files must lie under, once links are resolved. By default, anywhere will do.
 class Root {
@@ -22,9 +42,14 @@ class Root {
   const std::filesystem::path& folder() const { return folder_; }
   // Fails with PERMISSION_DENIED, whether or not the path exists.
   void ExpectInside(const std::filesystem::path& path) const;
+  // The same root, but the files that are opened under it go into `journal`.
+  Root NotingIn(Journal& journal) const;
 
  private:
+  friend class File;
+
   std::filesystem::path folder_;
+  Journal* journal_ = nullptr;
 };
 
 // An open regular file. It is read with pread, because touching a mapped file that someone has

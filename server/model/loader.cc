@@ -94,9 +94,10 @@ class Loader {
         scheme_(options.quantize.empty() ? std::nullopt
                                          : std::optional(QuantizeScheme::Parse(options.quantize))),
         keep_dense_(options.keep_dense, "keep-dense"),
-        checkpoint_(options.path, options.root) {
+        checkpoint_(options.path, options.root.NotingIn(journal_)) {
     const Pattern wanted(options.layers, "layers");
     for (const StoredLayer& layer : checkpoint_.layers()) {
+      if (!IsValidUtf8(layer.name())) layer.tensors.Refuse("its name is not UTF-8");
       if (wanted.IsFoundIn(layer.name())) selected_.push_back(&layer);
     }
     Require(!checkpoint_.layers().empty(), "{}: it holds no linear layer", options.path.string());
@@ -154,12 +155,17 @@ class Loader {
     int64_t total = 0;
     for (const StoredLayer* layer : selected_) total += layer->tensors.stored_bytes();
     Progress progress(name_, total);
-    ThreadPool(options_.threads - 1).ParallelFor(std::ssize(selected_), [&](int64_t i) {
-      progress.Run(selected_[i]->tensors.stored_bytes(), WorkingBytes(*selected_[i]), [&] {
-        if (options_.cancelled()) Fail(Code::kCancelled, "the load of {} was cancelled", name_);
-        work(i);
+    const absl::Status status = Catch([&] {
+      ThreadPool(options_.threads - 1).ParallelFor(std::ssize(selected_), [&](int64_t i) {
+        progress.Run(selected_[i]->tensors.stored_bytes(), WorkingBytes(*selected_[i]), [&] {
+          if (options_.cancelled()) Fail(Code::kCancelled, "the load of {} was cancelled", name_);
+          work(i);
+        });
       });
     });
+    // It is also the better explanation of a layer that makes no sense.
+    if (status.ok() || absl::IsInvalidArgument(status)) journal_.ExpectUnchanged();
+    ThrowIfError(status);
   }
 
   // An output head can be gigabytes. Unless it is cut or quantized, it need never be held whole.
@@ -193,13 +199,11 @@ class Loader {
   QuantizedMatrix Read(int64_t index) {
     const StoredLayer& stored = *selected_[index];
     QuantizedMatrix matrix = checkpoint_.Read(stored);
-    const uint64_t print = Fingerprint()
+    fingerprints_[index] = Fingerprint()
                                .Add(stored.name())
                                .Add(SchemeFor(stored) ? options_.quantize : "")
                                .Add(matrix)
                                .value();
-    const uint64_t earlier = std::exchange(fingerprints_[index], print);
-    if (earlier != 0 && earlier != print) stored.tensors.Refuse("it changed during the load");
     return matrix;
   }
 
@@ -242,9 +246,10 @@ class Loader {
   std::string name_;
   std::optional<QuantizeScheme> scheme_;
   Pattern keep_dense_;
+  Journal journal_;
   Checkpoint checkpoint_;
   std::vector<const StoredLayer*> selected_;
-  std::vector<uint64_t> fingerprints_;  // Of those, or 0 until they are read.
+  std::vector<uint64_t> fingerprints_;  // Of those.
 };
 
 }  // namespace

@@ -93,6 +93,8 @@ class Model {
   Shard shard() const { return shard_; }
   // Of the whole model and how it was loaded, so it is the same on all its shards.
   uint64_t fingerprint() const { return fingerprint_; }
+  // When it replaced what the server started with, in microseconds since 1970, or 0.
+  int64_t loaded_at() const { return loaded_at_; }
   int64_t bytes() const;
 
   // Null if there is none.
@@ -105,6 +107,7 @@ class Model {
   // For the loader, before the model is shared.
   void SetBlocks(std::vector<Block> blocks);
   void set_fingerprint(uint64_t value) { fingerprint_ = value; }
+  void set_loaded_at(int64_t value) { loaded_at_ = value; }
 
  private:
   std::string name_;
@@ -113,6 +116,7 @@ class Model {
   std::vector<Block> blocks_;
   Shard shard_;
   uint64_t fingerprint_ = 0;
+  int64_t loaded_at_ = 0;
   absl::flat_hash_map<std::string, const Layer*> layer_by_name_;
   absl::flat_hash_map<std::string, const Block*> block_by_name_;
 };

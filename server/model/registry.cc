@@ -8,27 +8,57 @@
 
 namespace qlinear {
 
-ModelHandle Registry::Put(std::unique_ptr<Model> model) {
-  ModelHandle handle(model.release(), [this](const Model* unused) {
-    reaper_.Post([unused] { std::default_delete<const Model>()(unused); });
-  });
-  const std::lock_guard lock(mutex_);
-  if (models_.size() == kMaxModels && !models_.contains(handle->name())) {
-    Fail(Code::kResourceExhausted, "the limit is {} models", kMaxModels);
+Registry::Claim::Claim(Registry& registry, std::string name)
+    : registry_(registry), name_(std::move(name)) {
+  const std::lock_guard lock(registry.mutex_);
+  if (!registry.claimed_.insert(name_).second) {
+    Fail(Code::kAborted, "another call is changing the model {}", Quoted(name_));
   }
-  models_[handle->name()] = handle;
+  if (const auto found = registry.models_.find(name_); found != registry.models_.end())
+    before_ = found->second;
+}
+
+Registry::Claim::~Claim() {
+  const std::lock_guard lock(registry_.mutex_);
+  registry_.claimed_.erase(name_);
+}
+
+void Registry::Claim::Serve(ModelHandle model) {
+  const std::lock_guard lock(registry_.mutex_);
+  auto& models = registry_.models_;
+  models.erase(name_);
+  if (model == nullptr) return;
+  if (models.size() == kMaxModels)
+    Fail(Code::kResourceExhausted, "the limit is {} models", kMaxModels);
+  models[name_] = std::move(model);
+}
+
+ModelHandle Registry::Adopt(std::unique_ptr<Model> model) {
+  return {model.release(), [this](const Model* unused) {
+            reaper_.Post([unused] { std::default_delete<const Model>()(unused); });
+          }};
+}
+
+ModelHandle Registry::Put(std::unique_ptr<Model> model) {
+  ModelHandle handle = Adopt(std::move(model));
+  Claim(*this, handle->name()).Serve(handle);
   return handle;
 }
 
 void Registry::Remove(const std::string& name) {
+  Claim claim(*this, name);
+  if (claim.before() != nullptr) return claim.Serve(nullptr);
   const std::lock_guard lock(mutex_);
-  if (models_.erase(name) == 0) FailToFind(name);
+  FailToFind(name);
 }
 
-ModelHandle Registry::Get(const std::string& name) const {
+ModelHandle Registry::Get(const std::string& name, uint64_t fingerprint) const {
   const std::lock_guard lock(mutex_);
-  if (name.empty() && models_.size() == 1) return models_.begin()->second;
-  const auto found = models_.find(name);
+  const auto found = name.empty() && models_.size() == 1 ? models_.begin() : models_.find(name);
+  if (fingerprint != 0 && (found == models_.end() || found->second->fingerprint() != fingerprint)) {
+    Fail(Code::kAborted, "the server has no model {} with the fingerprint {:016x}", Quoted(name),
+         fingerprint);
+  }
   if (found == models_.end()) FailToFind(name);
   return found->second;
 }

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,11 +21,32 @@ class Registry {
  public:
   static constexpr size_t kMaxModels = 256;
 
-  // Replaces any model of the same name in one step.
+  // The sole right to change what one name means.
+  class Claim {
+   public:
+    // Fails with ABORTED while another has the name.
+    Claim(Registry& registry, std::string name);
+    Claim(const Claim&) = delete;
+    ~Claim();
+
+    // What the name meant when it was claimed. May be null.
+    const ModelHandle& before() const { return before_; }
+    // In one step. Null leaves no model of that name.
+    void Serve(ModelHandle model);
+
+   private:
+    Registry& registry_;
+    std::string name_;
+    ModelHandle before_;
+  };
+
+  ModelHandle Adopt(std::unique_ptr<Model> model);
+  // Replaces any model of the same name.
   ModelHandle Put(std::unique_ptr<Model> model);
   // These fail with NOT_FOUND. For Get, an empty name means the only model.
   void Remove(const std::string& name);
-  ModelHandle Get(const std::string& name) const;
+  // Unless `fingerprint` is 0, anything but a model that has it is ABORTED.
+  ModelHandle Get(const std::string& name, uint64_t fingerprint = 0) const;
   std::vector<ModelHandle> List() const;
 
  private:
@@ -34,6 +56,7 @@ class Registry {
   ThreadPool reaper_{1};
   mutable std::mutex mutex_;
   std::map<std::string, ModelHandle> models_;
+  std::set<std::string> claimed_;
 };
 
 }  // namespace qlinear

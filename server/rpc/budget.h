@@ -10,6 +10,9 @@
 
 namespace qlinear {
 
+// Decode calls may use all of a budget. Other work leaves them a quarter.
+enum class Share : uint8_t { kAll, kThreeQuarters };
+
 // Thread-safe. A budget with a parent is a share of it, and both must outlive their charges.
 class Budget {
   struct Refund {
@@ -24,8 +27,9 @@ class Budget {
       : name_(name), limit_(limit), parent_(parent) {}
 
   int64_t used() const { return used_; }
-  // Large calls leave a quarter, so that they cannot starve decode calls.
-  int64_t LimitFor(int64_t bytes) const { return bytes > kMiB ? limit_ / 4 * 3 : limit_; }
+  int64_t limit(Share share = Share::kAll) const {
+    return share == Share::kAll ? limit_ : limit_ / 4 * 3;
+  }
 
   // For memory that is taken already.
   Charge Record(int64_t bytes) {
@@ -34,15 +38,21 @@ class Budget {
   }
 
   // Throws RESOURCE_EXHAUSTED.
-  Charge Reserve(int64_t bytes) {
+  Charge Reserve(int64_t bytes, Share share) {
     Charge charge = Record(bytes);
     for (const Budget* budget = this; budget != nullptr; budget = budget->parent_) {
-      if (budget->used_ <= budget->LimitFor(bytes)) continue;
+      if (budget->used_ <= budget->limit(share)) continue;
       Fail(Code::kResourceExhausted,
            "{} is at its limit of {} bytes in flight, and the call needs {}", budget->name_,
-           budget->LimitFor(bytes), bytes);
+           budget->limit(share), bytes);
     }
     return charge;
+  }
+
+  // For a request or a reply that is no call's. All open RPCs' short ones fit well into a quarter.
+  Charge ReserveMessage(size_t bytes) {
+    return Reserve(static_cast<int64_t>(bytes),
+                   bytes > 16 * kKiB ? Share::kThreeQuarters : Share::kAll);
   }
 
  private:

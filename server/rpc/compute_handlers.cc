@@ -31,6 +31,7 @@ template <auto kMutableRequest>
 std::unique_ptr<WireCall> ReadUnaryCall(Rpc& rpc, grpc::ByteBuffer& message) {
   v1::Call request;
   ParseRequest(message, *(request.*kMutableRequest)());
+  request.set_fingerprint(rpc.fingerprint());
   return std::make_unique<UnaryCall>(rpc, std::move(request), rpc.deadline());
 }
 

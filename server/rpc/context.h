@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "base/thread_pool.h"
 #include "kernels/backend.h"
+#include "server/access/access.h"
 #include "server/checkpoint/file.h"
 #include "server/engine/engine.h"
 #include "server/model/registry.h"
-#include "server/rpc/access.h"
 #include "server/rpc/budget.h"
 #include "server/telemetry/metrics.h"
 

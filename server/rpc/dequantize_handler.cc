@@ -21,7 +21,7 @@ class DequantizeHandler final : public Handler {
     v1::DequantizeRequest request;
     ParseRequest(message, request);
     const std::lock_guard lock(mutex_);
-    range_ = PrepareDequantize(request, rpc_.server().registry);
+    range_ = PrepareDequantize(request, rpc_.server().registry, rpc_.fingerprint());
     rpc_.CheckJoins(*range_.model);
     if (!range_.pieces.empty()) return DecodeMore();
     rpc_.Finish(absl::OkStatus(), {.model = range_.model->name()}, {Encode(StartResponse(0, 0))});
@@ -60,8 +60,9 @@ class DequantizeHandler final : public Handler {
     if (rows > kPanelRows) rows -= rows % kPanelRows;
     rows = std::min(rows, piece.count);
 
-    Part& part = parts_.emplace_back(
-        Part{StartResponse(piece.first_row, rows), rpc_.budget().Reserve(rows * row_bytes)});
+    Part& part =
+        parts_.emplace_back(Part{StartResponse(piece.first_row, rows),
+                                 rpc_.budget().Reserve(rows * row_bytes, Share::kThreeQuarters)});
     rpc_.server().engine.Dequantize(
         *range_.layer, piece.first_held, rows, range_.type,
         *part.response.mutable_rows()->mutable_data(),

@@ -1,7 +1,9 @@
 // Says in a reply which part of which model it holds.
 #pragma once
 
+#include "base/text.h"
 #include "proto/wire.h"
+#include "qlinear/v1/admin.pb.h"
 #include "server/model/model.h"
 
 namespace qlinear {
@@ -10,6 +12,15 @@ inline void DescribeOrigin(const Model& model, v1::Origin& origin) {
   origin.set_fingerprint(model.fingerprint());
   origin.set_shard(model.shard().index);
   origin.set_shards(model.shard().count);
+}
+
+inline void DescribeModel(const Model& model, v1::ModelInfo& info) {
+  info.set_name(model.name());
+  info.set_path(ValidUtf8(model.path()));
+  info.set_layers(std::ssize(model.layers()));
+  info.set_bytes(model.bytes());
+  info.set_fingerprint(model.fingerprint());
+  info.set_loaded_at(model.loaded_at());
 }
 
 inline void DescribeIntervals(const Intervals& intervals,

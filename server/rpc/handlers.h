@@ -14,6 +14,7 @@ std::unique_ptr<Handler> HandleDequantize(Rpc& rpc);
 
 std::unique_ptr<Handler> HandleListLayers(Rpc& rpc);
 std::unique_ptr<Handler> HandleLoadModel(Rpc& rpc);
+std::unique_ptr<Handler> HandleSwapModel(Rpc& rpc);
 std::unique_ptr<Handler> HandleUnloadModel(Rpc& rpc);
 std::unique_ptr<Handler> HandleListModels(Rpc& rpc);
 

@@ -33,6 +33,8 @@ class InferCall final : public WireCall {
     rpc_->Finish(std::move(status), report, EncodeReply(reply_), std::move(charge_));
   }
 
+  size_t EchoedBytes() const override { return reply_.id().size(); }
+
   oip::ModelInferResponse reply_;
 };
 

@@ -33,13 +33,21 @@ v1::Tensor TakeInput(oip::ModelInferRequest& request) {
   return input;
 }
 
-// Classification and shared memory would change what a client takes the reply to be.
-void CheckOutputs(const oip::ModelInferRequest& request) {
+void ExpectOnly(const auto& parameters, std::initializer_list<std::string_view> known) {
+  for (const auto& [key, value] : parameters) {
+    Require(IsOneOf(key, known), "the parameter {} is not supported", Quoted(key));
+  }
+}
+
+// Any other parameter could change what a client takes the reply to be. Triton's clients send
+// these unasked, for HTTP and for streams.
+void CheckParameters(const oip::ModelInferRequest& request) {
+  ExpectOnly(request.parameters(),
+             {"activation", "binary_data_output", "triton_enable_empty_final_response"});
+  for (const auto& input : request.inputs()) ExpectOnly(input.parameters(), {"binary_data_size"});
   for (const auto& output : request.outputs()) {
     Require(output.name() == "y", "expected the output \"y\", found {}", Quoted(output.name()));
-    for (const auto& [key, value] : output.parameters()) {
-      Require(key == "binary_data", "the output parameter {} is not supported", Quoted(key));
-    }
+    ExpectOnly(output.parameters(), {"binary_data"});
   }
 }
 
@@ -76,7 +84,7 @@ InferenceTarget FindInferenceTarget(const Registry& registry, const std::string&
 v1::Call TakeCall(oip::ModelInferRequest& request, const Registry& registry) {
   const InferenceTarget target =
       FindInferenceTarget(registry, request.model_name(), request.model_version());
-  CheckOutputs(request);
+  CheckParameters(request);
   const auto fill = [&](auto& wanted) -> auto& {
     wanted.set_model(target.model);
     wanted.set_activation(ReadActivation(request));

@@ -2,8 +2,8 @@
 
 namespace qlinear {
 
-// Sends gRPC's messages to our log. Drops Protobuf's, which any client could cause with each
-// request.
+// Sends gRPC's errors to our log, at most one a second, since any caller can cause them. Drops
+// Protobuf's, which only repeat that a request was malformed.
 void RouteLibraryLogs();
 
 }  // namespace qlinear

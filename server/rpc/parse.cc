@@ -16,9 +16,6 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 
-// Two bytes on the wire can be a hundred in memory. Only tensors' data keeps its size.
-constexpr int64_t kMaxBytesBesideTensors = 4 * kMiB;
-
 // The bytes in the `bytes` and packed `float` fields of a message, nested ones included, up to any
 // malformed part.
 int64_t CountTensorBytes(CodedInputStream& input, const Descriptor& type, int64_t& fields_left) {

@@ -50,7 +50,8 @@ class ReflectionHandler final : public Handler {
   void OnMessage(grpc::ByteBuffer& message) override {
     ServerReflectionRequest request;
     ParseRequest(message, request);
-    rpc_.Write({Encode(Answer(request))});
+    const grpc::Slice reply = Encode(Answer(request));
+    rpc_.Write({reply}, rpc_.budget().ReserveMessage(reply.size()));
   }
   void OnWritten() override { rpc_.Read(); }
   void OnInputEnd() override { rpc_.Finish(absl::OkStatus()); }

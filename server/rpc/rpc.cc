@@ -1,5 +1,9 @@
 #include "server/rpc/rpc.h"
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
+#include <grpc/grpc_security_constants.h>
+
 #include <utility>
 
 #include "server/rpc/event_loop.h"
@@ -9,6 +13,8 @@ namespace {
 
 // Room for the largest call beside a full pipeline.
 constexpr int64_t kMaxBytesPerRpc = 640 * kMiB;
+// For the methods that need no token.
+constexpr size_t kMaxPublicRequestBytes = 4 * kKiB;
 
 }  // namespace
 
@@ -28,23 +34,48 @@ void Rpc::Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue
   arrival_tag_.emplace([this, on_arrival = std::move(on_arrival)](bool ok) {
     if (!ok) done_tag_.Disarm();
     arrived_ = Clock::now();
+    if (ok) IdentifyCaller();
     on_arrival(*this, ok);
   });
   call_.AsyncNotifyWhenDone(done_tag_.Arm(shared_from_this()));
   service.RequestCall(&call_, &stream_, &queue, &queue, arrival_tag_->Arm(shared_from_this()));
 }
 
-void Rpc::Start(const Method& method) {
+std::string_view Rpc::Header(const char* name) const {
+  const auto header = call_.client_metadata().find(name);
+  if (header == call_.client_metadata().end()) return {};
+  return {header->second.data(), header->second.size()};
+}
+
+void Rpc::IdentifyCaller() {
+  caller_.authorization = Header("authorization");
+  if (!server_.access.checks_certificates()) return;
+  const auto property = [&](const char* name) -> std::string_view {
+    const auto values = call_.auth_context()->FindPropertyValues(name);
+    return values.empty() ? "" : std::string_view(values.front().data(), values.front().size());
+  };
+  caller_.certificate = property(GRPC_X509_PEM_CERT_PROPERTY_NAME);
+  caller_.chain = property(GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME);
+}
+
+std::string Rpc::peer() const {
+  const std::string uri = call_.peer();
+  return absl::StrReplaceAll(std::string_view(uri).substr(uri.find(':') + 1),
+                             {{"%5B", "["}, {"%5D", "]"}, {"%25", "%"}});
+}
+
+void Rpc::Start(const Method& method, Role role) {
   method_ = &method;
-  CheckAccess();
+  Access::Demand(method.role, role, caller_);
   if (method.role != Role::kAnyone) ThrowIfError(server_.Readiness());
   handler_ = method.new_handler(*this);
 }
 
-void Rpc::CheckAccess() const {
-  const auto header = call_.client_metadata().find("authorization");
-  const grpc::string_ref value = header == call_.client_metadata().end() ? "" : header->second;
-  server_.access.Check(method_->role, {value.data(), value.size()});
+uint64_t Rpc::fingerprint() const {
+  const std::string_view text = Header(kFingerprintHeader);
+  uint64_t value = 0;
+  if (text.empty() || absl::SimpleAtoi(text, &value)) return value;
+  Fail(Code::kInvalidArgument, "expected a decimal {}, found {}", kFingerprintHeader, Quoted(text));
 }
 
 void Rpc::CheckJoins(const Model& model) const {
@@ -73,7 +104,14 @@ void Rpc::OnRead(bool ok) {
   grpc::ByteBuffer message;
   message.Swap(&incoming_);
   EventLoop::NoteMessage(message.Length());
-  Attempt([&] { ok ? handler_->OnMessage(message) : handler_->OnInputEnd(); });
+  has_request_ = true;
+  Attempt([&] {
+    if (method_->role == Role::kAnyone && message.Length() > kMaxPublicRequestBytes) {
+      Fail(Code::kResourceExhausted, "the limit is {} bytes for this request",
+           kMaxPublicRequestBytes);
+    }
+    ok ? handler_->OnMessage(message) : handler_->OnInputEnd();
+  });
 }
 
 void Rpc::Write(Encoded message, Budget::Charge charge, bool more_may_follow) {
@@ -106,8 +144,9 @@ void Rpc::Finish(absl::Status status, CallReport report, Encoded last, Budget::C
 
 void Rpc::Enqueue(Encoded message, Budget::Charge charge) {
   if (closed_ || status_) return;
+  charges_.push_back(charge ? std::move(charge)
+                            : budget_.Record(static_cast<int64_t>(SizeOf(message))));
   outbox_.Add(std::move(message));
-  charges_.push_back(std::move(charge));
   ++unsent_;
 }
 
@@ -150,11 +189,11 @@ void Rpc::OnWritten(bool ok) {
 }
 
 void Rpc::OnPhaseChange() {
-  Attempt([&] { handler_->OnPhaseChange(); });
+  if (handler_ != nullptr) Attempt([&] { handler_->OnPhaseChange(); });
 }
 
-void Rpc::Review(Time stalled) {
-  Attempt([&] { CheckAccess(); });
+void Rpc::Review(Role role, Time stalled) {
+  if (handler_ != nullptr) Attempt([&] { Access::Demand(method_->role, role, caller_); });
   const std::lock_guard lock(mutex_);
   if (writing_since_ && *writing_since_ < stalled) call_.TryCancel();
 }

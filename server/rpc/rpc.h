@@ -75,12 +75,14 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   Time deadline() const { return FromWire(call_.deadline()); }
   // Throws if the model is a shard, and the caller would take its results for the whole.
   void CheckJoins(const Model& model) const;
+  // What the caller's header asks for, or 0.
+  uint64_t fingerprint() const;
   Budget& budget() { return budget_; }
   size_t unsent_messages() const { return unsent_; }
 
   // One at a time.
   void Read();
-  // Queues a message, and keeps the charge until it has left.
+  // Queues a message, and keeps the charge until it has left. Without one, its size is recorded.
   void Write(Encoded message, Budget::Charge charge = {}, bool more_may_follow = false);
   // Ends the RPC once all messages have left, `last` among them. Only the first call counts.
   void Finish(absl::Status status, CallReport report = {}, Encoded last = {},
@@ -99,15 +101,21 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   void Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue,
               std::function<void(Rpc&, bool)> on_arrival);
   const std::string& path() const { return call_.method(); }
-  // Throws if the caller may not use the method now.
-  void Start(const Method& method);
-  // The rest only after Start.
+  // As Address writes it.
+  std::string peer() const;
+  const Caller& caller() const { return caller_; }
+  // Throws if a caller of that role may not use the method now.
+  void Start(const Method& method, Role role);
+  // The rest only once Start is over.
   void OnPhaseChange();
-  // Ends the RPC if its token has been withdrawn, or if a write has waited since before `stalled`.
-  void Review(Time stalled);
+  // Ends the RPC if the role is no longer enough, or if a write has waited since before `stalled`.
+  void Review(Role role, Time stalled);
+  bool AwaitsRequestSince(Time time) const { return !has_request_ && arrived_ < time; }
+  void Cancel() { call_.TryCancel(); }
 
  private:
-  void CheckAccess() const;
+  std::string_view Header(const char* name) const;
+  void IdentifyCaller();
   void Enqueue(Encoded message, Budget::Charge charge);
   void Flush();
   void OnRead(bool ok);
@@ -118,6 +126,8 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   grpc::GenericServerAsyncReaderWriter stream_{&call_};
   const Method* method_ = nullptr;
   Time arrived_;
+  Caller caller_;
+  std::atomic<bool> has_request_ = false;
   Budget budget_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<size_t> unsent_ = 0;

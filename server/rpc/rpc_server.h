@@ -1,6 +1,5 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/server.h>
 
@@ -8,23 +7,21 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
 
-#include "base/address.h"
+#include "server/net/listener.h"
 #include "server/rpc/event_loop.h"
-#include "server/rpc/rpc.h"
+#include "server/rpc/open_rpcs.h"
 
 namespace qlinear {
 
 // Accepts RPCs from its construction on, and keeps track of the open ones.
 class RpcServer {
  public:
-  RpcServer(const Context& context, Address address, EventLoopOptions loop);
+  RpcServer(const Context& context, ListenerOptions listener, EventLoopOptions loop);
   ~RpcServer();
 
-  // With the real port, if 0 was asked for.
-  const Address& address() const { return address_; }
-  int64_t open_rpcs() const;
+  const Address& address() const { return listener_.address(); }
+  int64_t open_rpcs() const { return open_.member_count(); }
 
   void AnnouncePhase();
   // See Rpc::Review.
@@ -35,19 +32,20 @@ class RpcServer {
  private:
   void Accept();
   void Start(Rpc& rpc);
+  void Vouch(const Rpc& rpc);
+  void Expel(Rpc& guest);
   void Forget(Rpc* rpc);
-  std::vector<std::shared_ptr<Rpc>> OpenRpcs() const;
 
   const Context& context_;
-  Address address_;
+  Listener listener_;
+  OpenRpcs open_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
 
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::condition_variable forgotten_;
   int alive_ = 0;  // Those that wait for a caller, too.
-  absl::flat_hash_map<Rpc*, std::weak_ptr<Rpc>> open_;
   std::optional<EventLoop> loop_;
 };
 

@@ -135,7 +135,7 @@ void PrepareCall(const v1::Call& request, const Registry& registry, int64_t max_
   const bool is_gemv = request.has_gemv();
   Require(is_gemv || request.has_feed_forward(),
           "expected a gemv or a feed_forward, found neither");
-  call.model = registry.Get(is_gemv ? request.gemv().model() : request.feed_forward().model());
+  call.model = registry.Get(ModelOf(request), request.fingerprint());
   const int64_t rows =
       is_gemv ? ReadGemv(request.gemv(), call) : ReadFeedForward(request.feed_forward(), call);
 
@@ -173,8 +173,9 @@ void PrepareCall(const v1::Call& request, const Registry& registry, int64_t max_
                                       : *result.mutable_feed_forward()->mutable_origin());
 }
 
-RowRange PrepareDequantize(const v1::DequantizeRequest& request, const Registry& registry) {
-  RowRange range{.model = registry.Get(request.model())};
+RowRange PrepareDequantize(const v1::DequantizeRequest& request, const Registry& registry,
+                           uint64_t fingerprint) {
+  RowRange range{.model = registry.Get(request.model(), fingerprint)};
   range.layer = &range.model->GetLayer(request.layer());
   range.type = ReadOutputType(request.dtype(), FloatType::kF32);
   const int rows = range.layer->out_features();

@@ -3,10 +3,9 @@
 #pragma once
 
 #include <cstdint>
-
 #include <deque>
-#include "base/error.h"
 
+#include "base/error.h"
 #include "qlinear/v1/linear.pb.h"
 #include "server/engine/call.h"
 
@@ -31,6 +30,7 @@ struct RowRange {
   std::deque<Piece> pieces;
 };
 
-RowRange PrepareDequantize(const v1::DequantizeRequest& request, const Registry& registry);
+RowRange PrepareDequantize(const v1::DequantizeRequest& request, const Registry& registry,
+                           uint64_t fingerprint = 0);
 
 }  // namespace qlinear

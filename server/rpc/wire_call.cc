@@ -31,9 +31,14 @@ Call* WireCall::Admit(std::unique_ptr<WireCall> call) {
 void WireCall::Prepare(const Context& server) {
   ThrowIfError(server.Readiness());
   // A call of the largest size must still fit beside others.
-  PrepareCall(request_, server.registry, server.budget.LimitFor(0) / 4, *this, result_);
+  PrepareCall(request_, server.registry, server.budget.limit() / 4, *this, result_);
   rpc_->CheckJoins(*model);
-  charge_ = rpc_->budget().Reserve(rows * (operation.input_bytes() + operation.reply_bytes()));
+  // A request can hold far more than its input: names, unknown fields, and room for a field that
+  // came twice.
+  const int64_t bytes = static_cast<int64_t>(request_.SpaceUsedLong() + EchoedBytes()) +
+                        rows * operation.reply_bytes();
+  const bool is_decode = bytes <= kMiB && rows <= kMaxDecodeRows;
+  charge_ = rpc_->budget().Reserve(bytes, is_decode ? Share::kAll : Share::kThreeQuarters);
 }
 
 void WireCall::Submit(const Rpc& rpc, std::span<Call* const> admitted) {

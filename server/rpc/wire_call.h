@@ -31,6 +31,8 @@ class WireCall : public Call {
 
  protected:
   virtual void Reply(absl::Status status, CallReport report) = 0;
+  // What the reply will repeat of the request.
+  virtual size_t EchoedBytes() const { return 0; }
 
   std::shared_ptr<Rpc> rpc_;
   v1::Call request_;

@@ -3,17 +3,13 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 
-#include "base/address.h"
-
-namespace httplib {
-class Server;
-}
+#include "server/net/listener.h"
 
 namespace qlinear {
 
-// Serves /metrics, /healthz and /readyz from its construction on.
+// Serves /metrics, /healthz and /readyz from its construction on. No client holds a thread, and no
+// probe waits for a scrape.
 class HttpServer {
  public:
   // All are called on the server's own threads.
@@ -23,16 +19,16 @@ class HttpServer {
     std::function<bool()> ready;
   };
 
-  HttpServer(Address address, Sources sources);
+  HttpServer(ListenerOptions options, Sources sources);
   ~HttpServer();
 
-  // With the real port, if 0 was asked for.
-  const Address& address() const { return address_; }
+  const Address& address() const { return listener_.address(); }
 
  private:
-  Address address_;
-  std::unique_ptr<httplib::Server> server_;
-  std::jthread listener_;
+  class Exchanges;
+
+  std::unique_ptr<Exchanges> exchanges_;
+  Listener listener_;
 };
 
 }  // namespace qlinear

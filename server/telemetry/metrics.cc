@@ -79,11 +79,15 @@ std::vector<prometheus::MetricFamily> CollectGauges(const Snapshot& now) {
   set("qlinear_lanes", "Lanes in the pool.", now.lanes);
   set("qlinear_lanes_in_use", "Lanes with work on them.", now.lanes_in_use);
   set("qlinear_queued_calls", "Calls that wait for a lane.", now.queued_calls);
-  set("qlinear_open_rpcs", "Unary RPCs and streams in progress.", now.open_rpcs);
+  set("qlinear_open_rpcs", "Unary RPCs and streams in progress, without probes.", now.open_rpcs);
   set("qlinear_in_flight_bytes", "Held by accepted calls and their replies.", now.bytes_in_flight);
   set("qlinear_device_memory_used_bytes", "By all processes on the device.", now.memory.used);
   set("qlinear_device_memory_total_bytes", "The device's memory.", now.memory.total);
   set("qlinear_resident_memory_bytes", "The server's host memory.", ResidentMemory());
+  if (now.certificate_expiry) {
+    set("qlinear_certificate_expiry_timestamp_seconds", "When the TLS certificate in use expires.",
+        now.certificate_expiry->time_since_epoch().count());
+  }
   auto& weights = family("qlinear_model_bytes", "What a model's weights take on the device.");
   for (const ModelHandle& model : now.models) {
     weights.Add({{"model", model->name()}}, static_cast<double>(model->bytes()));

@@ -38,6 +38,7 @@ struct Snapshot {
   int64_t bytes_in_flight = 0;
   MemoryUse memory;
   std::vector<ModelHandle> models;
+  std::optional<std::chrono::sys_seconds> certificate_expiry;
 };
 
 // Thread-safe.

@@ -40,7 +40,6 @@ void Serve(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queu
 
 int Main() {
   AvoidEventEngine();
-  TurnOffDeadlockDetection();
   grpc::ServerBuilder builder;
   grpc::AsyncGenericService service;
   int port = 0;

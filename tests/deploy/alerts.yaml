@@ -23,6 +23,9 @@ tests:
       - {series: 'qlinear_device_memory_used_bytes{job="full"}', values: 97+0x30}
       - {series: 'qlinear_device_memory_total_bytes{job="full"}', values: 100+0x30}
 
+      - {series: 'qlinear_certificate_expiry_timestamp_seconds{job="well"}', values: 2000000+0x30}
+      - {series: 'qlinear_certificate_expiry_timestamp_seconds{job="old"}', values: 90000+0x30}
+
       - {series: 'qlinear_shards{job="well", instance="a", shard="0"}', values: 1+0x30}
       - {series: 'qlinear_ready{job="well", instance="a"}', values: 1+0x30}
       # Two replicas of one shard do not make up for the other.
@@ -42,5 +45,6 @@ tests:
           - {labels: '{alertname="QlinearSlow", job="slow"}', value: 1}
           - {labels: '{alertname="QlinearSaturated", job="busy"}', value: 1}
           - {labels: '{alertname="QlinearMemory", job="full"}', value: 1}
+          - {labels: '{alertname="QlinearCertificate", job="old"}', value: 1}
           - {labels: '{alertname="QlinearShardMissing", job="half"}', value: 1}
           - {labels: '{alertname="QlinearShardMissing", job="gone"}', value: 1}

@@ -57,10 +57,9 @@ class Cluster:
             "helm", verb, name, CHART, "--namespace", name, "--kubeconfig", self.kubeconfig, *flags
         )
 
-    def token(self, name):
-        return base64.b64decode(
-            self.call(f"/api/v1/namespaces/{name}/secrets/{name}-token")["data"]["token"]
-        )
+    def secret(self, namespace, name):
+        data = self.call(f"/api/v1/namespaces/{namespace}/secrets/{name}")["data"]
+        return {key: base64.b64decode(value) for key, value in data.items()}
 
 
 def make_identity(folder):
@@ -166,12 +165,21 @@ def test_each_profile_is_accepted_as_restricted(cluster, profile):
         cluster.call(path, pod)
 
 
-def test_the_token_survives_an_upgrade(cluster):
-    cluster.install("upgraded", *VOLUME)
-    before = cluster.token("upgraded")
-    cluster.helm("upgrade", "upgraded", *VOLUME, "--set", "shards=2")
-    assert cluster.token("upgraded") == before
-    assert len(before) == 40
+def test_the_token_and_the_certificate_survive_an_upgrade(cluster, tmp_path):
+    def secrets():
+        return cluster.secret("kept", "kept-token") | cluster.secret("kept", "kept-server-tls")
+
+    cluster.install("kept", *VOLUME)
+    before = secrets()
+    assert len(before["token"]) == 40
+    cluster.helm("upgrade", "kept", *VOLUME, "--set", "replicas=2")
+    assert secrets() == before
+
+    cluster.helm("upgrade", "kept", *VOLUME, "--set", "shards=2")
+    assert secrets()["token"] == before["token"]
+    (tmp_path / "ca").write_bytes(before["ca.crt"])
+    verify = ["openssl", "verify", "-CAfile", tmp_path / "ca", "-verify_hostname", "kept-1.kept"]
+    assert "OK" in run(*verify, input=secrets()["tls.crt"].decode())
 
 
 @pytest.mark.parametrize(
@@ -188,27 +196,31 @@ def test_wrong_values_are_refused(flags, message):
         run("helm", "template", CHART, *flags)
 
 
-def test_the_rendered_arguments_start_real_shards(cluster, tmp_path):
-    values = "--set=shards=2,tls.secret=tls,tls.requireClientCertificate=true,model.layers=proj$"
-    pods = cluster.install("real", *CPU, values)
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("secure", "tls.enabled=true"),
+        ("plaintext", "tls.enabled=false"),
+        ("mutual", "tls.secret=tls,tls.requireClientCertificate=true"),
+    ],
+)
+def test_the_rendered_arguments_start_real_shards(cluster, tmp_path, name, values):
+    pods = cluster.install(name, *CPU, f"--set=shards=2,model.layers=proj$,{values}")
     shutil.copytree(SAMPLE, tmp_path / "weights")
-    certificate, key = make_identity(tmp_path / "secrets/tls")
-    shutil.copy(certificate, tmp_path / "secrets/tls/ca.crt")
-    token = tmp_path / "secrets/token/token"
-    token.parent.mkdir()
-    token.write_bytes(cluster.token("real"))
+    for volume in pods[0]["volumes"]:
+        if volume["name"] == "token" or (volume["name"] == "tls" and name != "mutual"):
+            (folder := tmp_path / "secrets" / volume["name"]).mkdir(parents=True)
+            for file, contents in cluster.secret(name, volume["secret"]["secretName"]).items():
+                (folder / file).write_bytes(contents)
 
-    call = [
-        BIN / "qlinear",
-        "--token-file",
-        token,
-        "--tls-ca",
-        certificate,
-        "--tls-cert",
-        certificate,
-        "--tls-key",
-        key,
-    ]
+    tls = tmp_path / "secrets/tls"
+    call = [BIN / "qlinear", "--token-file", tmp_path / "secrets/token/token"]
+    if name == "mutual":
+        certificate, key = make_identity(tls)
+        shutil.copy(certificate, tls / "ca.crt")
+        call += ["--tls-cert", certificate, "--tls-key", key]
+    if name != "plaintext":
+        call += ["--tls-ca", tls / "ca.crt"]
     with ExitStack() as servers:
         for pod in pods:
             (container,) = pod["containers"]

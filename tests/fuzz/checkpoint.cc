@@ -15,6 +15,14 @@ std::vector<std::string> Seeds() {
       if (packed.file.size() < 5000) seeds.push_back(packed.config + '\0' + packed.file);
     }
   }
+  for (const std::string& text : OddTexts()) {
+    seeds.push_back(fmt::format(R"({{"quantization_config": {{"quant_method": "{}"}}}})", text) +
+                    seeds.front().substr(seeds.front().find('\0')));
+    if (!IsValidUtf8(text)) continue;
+    CheckpointWriter writer;
+    writer.Add(text + ".qweight", "F32", {2, 4}, Random(0).Normal(8));
+    seeds.push_back(std::string("{}") + '\0' + writer.Serialize());
+  }
   CheckpointWriter experts;
   experts.Add("embed_tokens.weight", "F32", {2, 4}, Random(0).Normal(8));
   experts.Add("mlp.experts.gate_up_proj", "F32", {2, 4, 64}, Random(0).Normal(512));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "tests/support/abuse.h"
 #include "tests/support/files.h"
 
 namespace qlinear::test {

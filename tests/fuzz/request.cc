@@ -86,7 +86,7 @@ std::string InferenceSeed(bool raw) {
   x.set_datatype(raw ? "FP16" : "FP32");
   for (const int size : {1, 128}) x.add_shape(size);
   raw ? request.add_raw_input_contents(std::string(256, '1'))
-      : x.mutable_contents()->mutable_fp32_contents()->Resize(128, 1);
+      : x.mutable_contents()->mutable_fp32_contents()->resize(128, 1);
   return request.SerializeAsString();
 }
 
@@ -105,6 +105,17 @@ std::vector<std::string> Seeds() {
 
   std::vector<std::string> seeds{rows.SerializeAsString(), InferenceSeed(/*raw=*/true),
                                  InferenceSeed(/*raw=*/false)};
+  for (const std::string& text : OddTexts()) {
+    v1::ComputeRequest message;
+    message.add_calls()->mutable_gemv()->add_layers(text);
+    seeds.push_back(message.SerializeAsString());
+    rows.set_layer(text);
+    seeds.push_back(rows.SerializeAsString());
+    inference::ModelInferRequest infer;
+    std::ignore = infer.ParseFromString(InferenceSeed(/*raw=*/true));
+    (*infer.mutable_parameters())[text].set_string_param(text);
+    seeds.push_back(infer.SerializeAsString());
+  }
   std::mt19937 random;
   for (int i = 0; i < 24; ++i) {
     const CallShape shape{"m", i < 22 ? 1 + i % 3 : 17, static_cast<v1::DataType>(1 + i / 2 % 4),

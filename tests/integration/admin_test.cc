@@ -1,33 +1,10 @@
 // Models come and go while the server runs.
 #include <thread>
 
-#include "tests/integration/harness.h"
-#include "tests/support/checkpoint_writer.h"
-#include "tests/support/random.h"
+#include "tests/integration/model_root.h"
 
 namespace qlinear::test {
 namespace {
-
-// A root with two versions of a model that has the sample's up projection.
-class ModelRoot {
- public:
-  ModelRoot() {
-    for (const int version : {0, 1}) {
-      CheckpointWriter writer;
-      writer.AddGptq(kUp,
-                     Random(version).Matrix({.rows = 384, .columns = 256, .group_columns = 128}));
-      writer.Save(path() / fmt::format("v{}", version), GptqConfig(4, 128));
-    }
-  }
-  fs::path path() const { return folder_ / "root"; }
-
- private:
-  TempDir folder_;
-};
-
-std::string ResultOf(Client& client) {
-  return client.Gemv(SampleGemv(4)).value().outputs(0).data();
-}
 
 class SwapTest : public DeviceTest {};
 QLINEAR_ON_EACH_DEVICE(SwapTest);
@@ -98,6 +75,16 @@ TEST_F(AdminTest, AFailedLoadLeavesTheOldModel) {
   EXPECT_THAT(client_.LoadModel(LoadOf("m", "v1")), FailsWith(Code::kInvalidArgument, "truncated"));
   EXPECT_TRUE(ResultOf(client_) == first_result_);
   EXPECT_EQ(Health(server_), "SERVING");
+}
+
+TEST_F(AdminTest, APathsNameDoesNotReplaceAnotherPathsModel) {
+  fs::create_directory(root_.path() / "other");
+  fs::copy(root_.path() / "v1", root_.path() / "other/m");
+  EXPECT_THAT(client_.LoadModel(LoadOf("", "other/m")),
+              FailsWith(Code::kFailedPrecondition, "give that name to replace it"));
+  EXPECT_TRUE(ResultOf(client_) == first_result_);
+  for (const char* name : {"m", ""})
+    EXPECT_THAT(client_.LoadModel(LoadOf(name, "other/m")), IsOk());
 }
 
 TEST_F(AdminTest, FilesDoNotMatterAfterTheLoad) {

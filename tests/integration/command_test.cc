@@ -5,6 +5,7 @@
 #include "client/cli/load_generator.h"
 #include "client/cli/tensor_file.h"
 #include "tests/integration/harness.h"
+#include "tests/support/checkpoint_writer.h"
 
 namespace qlinear::test {
 namespace {
@@ -42,6 +43,50 @@ TEST_F(CommandTest, GemvAndDequantizeUseBothKindsOfFile) {
     EXPECT_EQ(Exact(ReadTensorFile(y, "")), Exact(client_.Dequantize(DequantizeOf(kUp)).value()));
     EXPECT_THAT(Run({"gemv", kDown, "-i", x}, 1), HasSubstr("[M, 384]"));
   }
+}
+
+TEST_F(CommandTest, LeadingDimensionsAreKept) {
+  v1::Tensor x = RandomTensor(6, 256);
+  const v1::Tensor expected = client_.Gemv(GemvOf(kUp, x)).value().outputs(0);
+  x.clear_shape();
+  for (const int size : {2, 3, 256}) x.add_shape(size);
+  for (const char* name : {"t.npy", "t.safetensors"}) {
+    WriteTensorFile(folder_ / name, {{"x", x}});
+    Run({"gemv", kUp, "-i", folder_ / name, "-o", folder_ / name, "--output-dtype", "f32"});
+    const v1::Tensor y = ReadTensorFile(folder_ / name, "");
+    EXPECT_THAT(y.shape(), ElementsAre(2, 3, 384));
+    EXPECT_EQ(Exact(y), Exact(expected));
+  }
+}
+
+TEST_F(CommandTest, ValuesThatDoNotFitAreRefused) {
+  CheckpointWriter writer;
+  writer.Add("wide", "F64", {1, 256}, std::vector(256, 1e300));
+  writer.Add("large", "F64", {1, 256}, std::vector(256, 1e6));
+  const fs::path x = WriteFile(folder_ / "x.safetensors", writer.Serialize());
+  EXPECT_THAT(Run({"gemv", kUp, "-i", x, "--tensor", "wide"}, 1), HasSubstr("too large for F32"));
+  EXPECT_THAT(Run({"gemv", kUp, "-i", x, "--tensor", "large", "--input-dtype", "f16"}, 1),
+              HasSubstr("too large for --input-dtype"));
+}
+
+TEST_F(CommandTest, AnOutputIsReplacedWholeOrNotAtAll) {
+  const fs::path file = WriteFile(folder_ / "out/y.safetensors", "old");
+  const fs::path link = folder_ / "link.safetensors";
+  fs::create_symlink("out/y.safetensors", link);
+  fs::permissions(file, fs::perms::owner_read | fs::perms::owner_write);
+  WriteTensorFile(folder_ / "x.npy", {{"x", RandomTensor(1, 256)}});
+
+  Run({"gemv", kUp, kUp, "-i", folder_ / "x.npy", "-o", link}, 1);
+  const Outcome full =
+      RunCommand({"sh", "-c", R"(trap '' XFSZ; ulimit -f 8; exec "$@")", "sh", Program("qlinear"),
+                  "--server", server_.address(), "dequantize", kUp, "-o", link});
+  EXPECT_THAT(full.output, HasSubstr("File too large"));
+  EXPECT_EQ(ReadFile(file), "old");
+  EXPECT_EQ(std::ranges::distance(fs::directory_iterator(file.parent_path())), 1);
+
+  Run({"dequantize", kUp, "-o", link});
+  EXPECT_THAT(ReadTensorFile(file, "").shape(), ElementsAre(384, 256));
+  EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
 TEST_F(CommandTest, FeedForward) {

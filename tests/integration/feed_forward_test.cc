@@ -188,7 +188,7 @@ TEST(RoutingTest, BadRoutingIsRefused) {
     request.set_block(block.name());
     *request.mutable_input() = RandomTensor(2, block.in_features());
     request.mutable_expert_ids()->Add(ids.begin(), ids.end());
-    request.mutable_expert_weights()->Resize(static_cast<int>(weights), 1);
+    request.mutable_expert_weights()->resize(static_cast<int>(weights), 1);
     return client.FeedForward(request);
   };
   EXPECT_THAT(route({0, 4}, 2), FailsWith(Code::kInvalidArgument, "0 to 3, found 4"));

@@ -142,6 +142,30 @@ TEST(LimitsTest, AnUnreadDequantizeHoldsLittle) {
   }));
 }
 
+TEST(LimitsTest, UnreadDequantizeStreamsLeaveDecodeCallsTheirShare) {
+  constexpr int kStreams = 32;
+  const TempDir folder;
+  const ServerProcess server = ServeHead(folder, {"--max-bytes-in-flight", "16MiB"});
+  const auto stub = PlainStub(server);
+  std::vector<grpc::ClientContext> contexts(kStreams);
+  std::vector<std::unique_ptr<grpc::ClientReader<v1::DequantizeResponse>>> unread;
+  unread.reserve(kStreams);
+  for (grpc::ClientContext& context : contexts)
+    unread.push_back(stub->Dequantize(&context, DequantizeOf("head")));
+  ASSERT_TRUE(Eventually(
+      [&] { return server.Metric("qlinear_requests_total", "RESOURCE_EXHAUSTED") > 0; }));
+  EXPECT_THAT(Client(server.options()).Gemv(GemvOf("head", RandomTensor(4, 128))), IsOk());
+}
+
+TEST(LimitsTest, RepliesThatEchoTheRequestAreInTheBudget) {
+  const ServerProcess server(WithSample({"--max-bytes-in-flight", "1MiB"}));
+  v1::GemvRequest long_field;  // Field 1 is the host in a reflection request, which is echoed.
+  long_field.set_model(std::string(900 * kKiB, 'x'));
+  EXPECT_THAT(CallRaw(server, "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+                      long_field.SerializeAsString()),
+              FailsWith(Code::kResourceExhausted, "bytes in flight"));
+}
+
 TEST(LimitsTest, OpenStreamsAreBounded) {
   constexpr int kLimit = 8192;
   constexpr int kPerConnection = 1024;

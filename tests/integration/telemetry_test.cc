@@ -67,7 +67,8 @@ TEST(TelemetryTest, ReflectionDescribesEveryServiceThatItLists) {
       const std::string path =
           fmt::format("/grpc.reflection.{}.ServerReflection/ServerReflectionInfo", version);
       reflection::ServerReflectionResponse response;
-      response.ParseFromString(CallRaw(server, path, request.SerializeAsString()).value());
+      EXPECT_TRUE(
+          response.ParseFromString(CallRaw(server, path, request.SerializeAsString()).value()));
       return response;
     };
     request.set_list_services("");

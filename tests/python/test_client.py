@@ -76,6 +76,37 @@ def test_experts():
             client.feed_forward(block, golden["x"], ids + 2**32, weights)
 
 
+@pytest.mark.parametrize(
+    ("x", "ids", "weights"),
+    [
+        ((4,), (2, 4), (2, 4)),
+        ((4,), (4, 2), (2, 4)),
+        ((2,), (4, 2), (4, 2)),
+        ((2,), (2,), (2,)),
+        ((2, 3), (3, 2, 1), (3, 2, 1)),
+    ],
+)
+def test_routing_must_have_the_inputs_rows(client, x, ids, weights):
+    for call in (client.feed_forward, client.submit_feed_forward):
+        with pytest.raises(ValueError, match="of shape"):
+            call(MLP, np.ones((*x, 256), "float32"), np.zeros(ids, int), np.ones(weights))
+
+
+def test_row_scales_must_have_the_inputs_rows(client):
+    with pytest.raises(ValueError, match=r"of shape \(2, 3\)"):
+        client.gemv(UP, X.astype(ml_dtypes.float8_e4m3fn), row_scales=np.ones((3, 2)))
+
+
+def test_a_pinned_client_refuses_new_weights():
+    with Server("--model", f"m={SAMPLE}", "--model-root", CHECKPOINTS) as server:
+        client = server.client(pin=True)
+        client.gemv(UP, X)
+        (old,) = client.list_models()
+        assert client.load_model("gguf/model", name="m").fingerprint != old.fingerprint
+        with pytest.raises(errors.FailedPrecondition, match=f"{old.fingerprint:016x}"):
+            client.gemv(UP, X)
+
+
 def test_futures_asyncio_and_threads_agree(server, client):
     rows = list(X.reshape(-1, 256)) * 20
     expected = np.array([client.gemv(UP, row) for row in rows])
@@ -175,6 +206,28 @@ for _ in range(3):
 time.sleep(0.2)
 """
     assert run_python(code, nowhere).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "work", ["with Client(A) as c: c.gemv(UP, x)", "Client(A).gemv(UP, x)", "Client(A).submit_gemv(UP, x)"]
+)
+def test_python_exits_while_daemon_threads_open_clients(server, work):
+    code = f"""
+import sys, threading, time, numpy
+from qlinear import Client, Error
+A, UP, x = sys.argv[1], {UP!r}, numpy.ones(256, "float32")
+def work():
+    while True:
+        try:
+            {work}
+        except Error:
+            pass
+        time.sleep(0.001)
+for _ in range(4):
+    threading.Thread(target=work, daemon=True).start()
+time.sleep(0.2)
+"""
+    assert run_python(code, server.address).stderr == ""
 
 
 def test_the_readme_lines_run():

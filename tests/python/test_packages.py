@@ -1,8 +1,11 @@
 """What is installed works outside the checkout."""
 
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
+import qlinear
 from conftest import BIN, ROOT, SAMPLE, Server
 
 
@@ -25,7 +28,17 @@ def test_the_tarball_carries_its_libraries(unpacked):
         assert "agrees" in run(unpacked / "bin/qlinear", "--server", server.address, "verify")
 
 
+def test_nothing_needs_more_than_glibc_2_28(unpacked):
+    files = [*unpacked.glob("bin/*")]
+    for folder in (unpacked / "lib", Path(qlinear.__file__).parent):
+        files += folder.rglob("*.so*")
+    headers = run("x86_64-conda-linux-gnu-objdump", "--private-headers", *files)
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers))) <= 28
+    assert not re.findall(r"R(?:UN)?PATH\s+(?:\S+:)?/.*", headers)
+
+
 def test_a_cmake_project_finds_the_client(unpacked, server, tmp_path):
-    run("cmake", "-S", ROOT / "examples/cmake", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={unpacked}")
+    flags = ["-GNinja", f"-DCMAKE_PREFIX_PATH={unpacked}", "-DCMAKE_CXX_COMPILER=x86_64-conda-linux-gnu-g++"]
+    run("cmake", "-S", ROOT / "examples/cmake", "-B", tmp_path, *flags)
     run("cmake", "--build", tmp_path)
     assert "256 outputs" in run(tmp_path / "gemv", server.address)

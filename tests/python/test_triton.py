@@ -68,6 +68,7 @@ def test_typed_contents(server, client):
         ({"x": np.zeros((4097, 256), np.float32)}, "RESOURCE_EXHAUSTED"),
         ({"outputs": [triton.InferRequestedOutput("y", class_count=2)]}, "classification"),
         ({"parameters": {"activation": "tanh"}}, "tanh"),
+        ({"parameters": {"activaton": "relu"}}, "activaton"),
     ],
 )
 def test_bad_requests(other, change, message):

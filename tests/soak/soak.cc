@@ -1,5 +1,5 @@
 // Abuses a real server for a long time: valid calls, each checked bit for bit, among deadlines of
-// 1 ms, cancellations, killed clients, bad requests and reloads.
+// 1 ms, cancellations, killed clients, bad requests, odd text, callers without a token and reloads.
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "client/cli/load_generator.h"
+#include "tests/support/abuse.h"
 #include "tests/support/checkpoint_writer.h"
 #include "tests/support/random.h"
 #include "tests/support/server_process.h"
@@ -18,6 +19,8 @@ namespace qlinear::test {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr const char* kToken = "secret";
 
 struct Options {
   std::string device = "auto";
@@ -55,7 +58,9 @@ void WriteModel(const fs::path& folder, int version) {
 class Soak {
  public:
   explicit Soak(const Options& options)
-      : options_(options), server_({"--device", options.device, "--model-root", folder_.path()}) {
+      : options_(options),
+        server_(
+            {"--device", options.device, "--model-root", folder_.path(), "--token-file", tokens_}) {
     for (const int version : {0, 1}) {
       WriteModel(folder_ / std::to_string(version), version);
       Reload(version);
@@ -69,8 +74,9 @@ class Soak {
   }
 
   int Run() {
-    fmt::print("{:>10} {:>8} {:>9} {:>9} {:>8} {:>7} {:>6} {:>9} {:>11}\n", "checked", "expired",
-               "cancelled", "refused", "reloads", "killed", "wrong", "host MiB", "device MiB");
+    fmt::print("{:>10} {:>8} {:>9} {:>9} {:>8} {:>7} {:>7} {:>6} {:>9} {:>11}\n", "checked",
+               "expired", "cancelled", "refused", "reloads", "killed", "abuses", "wrong",
+               "host MiB", "device MiB");
     {
       std::vector<std::jthread> threads;
       const auto repeat = [&](const std::function<void(Random&)>& step) {
@@ -89,6 +95,8 @@ class Soak {
                   {.calls = 50, .in_flight = 50, .unary = random.Coin(), .walk_away = true});
       });
       repeat([this](Random& random) { KillAClient(random); });
+      repeat([this](Random& random) { SendOddText(random); });
+      repeat([this](Random& /*random*/) { LetStrangersIn(); });
       repeat([this](Random& random) { Reload(random.Between(0, 1)); });
       for (int tenth = 1; tenth <= 10 && wrong_ == 0; ++tenth) {
         while (checked_ < options_.calls * tenth / 10 && wrong_ == 0)
@@ -128,7 +136,8 @@ class Soak {
 
   void MakeCalls(Random& random, Burst burst) {
     std::counting_semaphore room(burst.in_flight);
-    Client client({.address = server_.address(), .retry = false, .unary = burst.unary});
+    Client client(
+        {.address = server_.address(), .token = kToken, .retry = false, .unary = burst.unary});
     for (int i = 0; i < burst.calls && checked_ < options_.calls; ++i) {
       const Case& test = cases_[random.Between(0, static_cast<int>(cases_.size()) - 1)];
       const int dice = random.Between(0, 49);
@@ -167,10 +176,31 @@ class Soak {
   }
 
   void KillAClient(Random& random) {
-    const Process doomed({Program("qlinear"), "--server", server_.address(), "bench", "--seconds",
-                          "60", "--concurrency", "4", "--batch", random.Pick({"1", "200"})});
+    const Process doomed({Program("qlinear"), "--server", server_.address(), "--token-file",
+                          tokens_, "bench", "--seconds", "60", "--concurrency", "4", "--batch",
+                          random.Pick({"1", "200"})});
     std::this_thread::sleep_for(random.Between(20, 300) * 1ms);
     ++killed_;
+  }
+
+  void SendOddText(Random& random) {
+    const std::string& text =
+        OddTexts()[random.Between(0, static_cast<int>(OddTexts().size()) - 1)];
+    v1::GemvRequest request = cases_.back().call.gemv();
+    random.Coin() ? request.set_model(text) : request.set_layers(0, text);
+    const absl::Status status =
+        random.Coin() ? admin_.Gemv(request).status() : admin_.ListLayers(text).status();
+    Require(absl::IsNotFound(status) || absl::IsInvalidArgument(status), "odd text got {}",
+            status.ToString());
+    ++refused_;
+    std::this_thread::sleep_for(2ms);
+  }
+
+  void LetStrangersIn() {
+    const auto strangers = Abuses()[abuses_ % Abuses().size()].Inflict(server_);
+    Require(server_.Get("/healthz").status == 200, "a probe failed");
+    std::this_thread::sleep_for(100ms);
+    ++abuses_;
   }
 
   void Reload(int version) {
@@ -187,19 +217,21 @@ class Soak {
   }
 
   void Report() const {
-    fmt::print("{:10} {:8} {:9} {:9} {:8} {:7} {:6} {:9.0f} {:11.0f}\n", checked_.load(),
+    fmt::print("{:10} {:8} {:9} {:9} {:8} {:7} {:7} {:6} {:9.0f} {:11.0f}\n", checked_.load(),
                expired_.load(), cancelled_.load(), refused_.load(), reloads_.load(), killed_.load(),
-               wrong_.load(), server_.Metric("qlinear_resident_memory_bytes") / kMiB,
+               abuses_.load(), wrong_.load(),
+               server_.Metric("qlinear_resident_memory_bytes") / kMiB,
                server_.Metric("qlinear_device_memory_used_bytes") / kMiB);
     std::ignore = std::fflush(stdout);
   }
 
   Options options_;
   TempDir folder_;
+  fs::path tokens_ = WriteFile(folder_ / "tokens", kToken);
   ServerProcess server_;
-  Client admin_{server_.options()};
+  Client admin_{{.address = server_.address(), .token = kToken, .retry = false}};
   std::vector<Case> cases_;
-  std::atomic<int64_t> checked_, expired_, cancelled_, refused_, reloads_, killed_, wrong_;
+  std::atomic<int64_t> checked_, expired_, cancelled_, refused_, reloads_, killed_, abuses_, wrong_;
 };
 
 int Main(int argc, char** argv) {

@@ -1,13 +1,13 @@
 #include "tests/support/server_process.h"
 
 #include <absl/strings/str_split.h>
-#include <httplib.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "base/error.h"
 #include "base/names.h"
+#include "tests/support/raw_socket.h"
 
 namespace qlinear::test {
 namespace {
@@ -32,8 +32,7 @@ Words ServerCommand(const Words& flags, std::string_view program) {
   return command;
 }
 
-ServerProcess::ServerProcess(const Words& flags, Until until, std::string_view program)
-    : Process(ServerCommand(flags, program)) {
+ServerProcess::ServerProcess(Until until, const Words& command) : Process(command) {
   const std::string line = AwaitLog("listening");
   address_ = FieldOf(line, "grpc");
   http_address_ = FieldOf(line, "http");
@@ -50,8 +49,12 @@ std::string ServerProcess::AwaitLog(std::string_view event) {
 }
 
 ServerProcess::Page ServerProcess::Get(const std::string& path) const {
-  const httplib::Result result = httplib::Client("http://" + http_address_).Get(path);
-  return result ? Page{result->status, result->body} : Page{};
+  const RawSocket socket(http_address_);
+  socket.Send(fmt::format("GET {} HTTP/1.0\r\n\r\n", path));
+  const std::string reply = socket.ReadToEnd();
+  const size_t gap = reply.find("\r\n\r\n");
+  if (gap == std::string::npos) return {};
+  return {std::stoi(reply.substr(reply.find(' '), 4)), reply.substr(gap + 4)};
 }
 
 double ServerProcess::Metric(std::string_view name, std::string_view labels) const {
@@ -70,12 +73,26 @@ int ServerProcess::Stop() {
   return Wait();
 }
 
-Identity MakeIdentity(const fs::path& folder, const std::string& name) {
+Identity MakeIdentity(const fs::path& folder, const std::string& name, const Words& flags) {
   Identity identity{folder / (name + ".crt"), folder / (name + ".key")};
-  const Outcome made = RunCommand(
-      {"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-       "-subj", "/CN=" + name, "-addext", "subjectAltName=IP:127.0.0.1,DNS:" + name + ".invalid",
-       "-out", identity.certificate, "-keyout", identity.key});
+  Words command{"openssl",
+                "req",
+                "-x509",
+                "-newkey",
+                "ec",
+                "-pkeyopt",
+                "ec_paramgen_curve:P-256",
+                "-nodes",
+                "-subj",
+                "/CN=" + name,
+                "-addext",
+                "subjectAltName=IP:127.0.0.1,DNS:" + name + ".invalid",
+                "-out",
+                identity.certificate,
+                "-keyout",
+                identity.key};
+  command.insert(command.end(), flags.begin(), flags.end());
+  const Outcome made = RunCommand(command);
   Require(made.exit_code == 0, "openssl failed: {}", made.output);
   return identity;
 }

@@ -17,7 +17,9 @@ class ServerProcess : public Process {
   enum class Until : uint8_t { kListening, kReady };
 
   explicit ServerProcess(const Words& flags, Until until = Until::kReady,
-                         std::string_view program = "qlinear-server");
+                         std::string_view program = "qlinear-server")
+      : ServerProcess(until, ServerCommand(flags, program)) {}
+  ServerProcess(Until until, const Words& command);
 
   const std::string& address() const { return address_; }
   const std::string& http_address() const { return http_address_; }
@@ -47,7 +49,7 @@ struct Identity {
   fs::path key;
 };
 
-// Self-signed, for 127.0.0.1 and NAME.invalid, so it is its own CA.
-Identity MakeIdentity(const fs::path& folder, const std::string& name);
+// Self-signed, for 127.0.0.1 and NAME.invalid, so it is its own CA. `flags` go to `openssl req`.
+Identity MakeIdentity(const fs::path& folder, const std::string& name, const Words& flags = {});
 
 }  // namespace qlinear::test

@@ -1,5 +1,7 @@
 #include "server/model/loader.h"
 
+#include <fstream>
+
 #include "kernels/format/quantizer.h"
 #include "server/checkpoint/checkpoint.h"
 #include "tests/support/checkpoint_writer.h"
@@ -66,6 +68,19 @@ TEST_F(LoaderTest, OnlyLinearLayersAreServedInNaturalOrder) {
   EXPECT_THAT(LayersOf(*Load(kLlama, {.layers = R"(\.q$)"})), ElementsAre("l.2.q", "l.10.q"));
   EXPECT_THAT(Catch([&] { Load(kLlama, {.layers = "experts"}); }),
               FailsWith(Code::kInvalidArgument, "matches"));
+}
+
+TEST_F(LoaderTest, AFileThatChangesDuringTheLoadFailsIt) {
+  for (const char* name : {"a", "b"}) AddDense(name, 4, 4);
+  for (const char* name : {"model.safetensors", "config.json"}) {
+    const auto rewrite = [file = folder_ / name] {
+      std::ofstream(file, std::ios::in) << ReadFile(file);
+      fs::last_write_time(file, fs::last_write_time(file) + std::chrono::seconds(1));
+      return false;
+    };
+    EXPECT_THAT(Catch([&] { Load(kLlama, {.threads = 1, .cancelled = rewrite}); }).message(),
+                AllOf(HasSubstr(name), HasSubstr("changed")));
+  }
 }
 
 // Such a layer is read a few rows at a time.

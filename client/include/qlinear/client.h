@@ -25,7 +25,7 @@ namespace qlinear {
 class Client {
  public:
   // Called once, on a thread that is waiting for this client, or on the client's own. It holds up
-  // other results while it runs. It may make further calls, but must not throw or destroy the
+  // other callbacks while it runs. It may make further calls, but must not throw or destroy the
   // client.
   template <typename Response>
   using Callback = std::function<void(absl::StatusOr<Response>)>;
@@ -51,7 +51,7 @@ class Client {
   absl::StatusOr<v1::ListLayersResponse> ListLayers(const std::string& model = "",
                                                     const CallOptions& options = {});
 
-  // These two go to every replica of every shard.
+  // These go to every replica of every shard. A load takes effect on all of them, or on none.
   absl::StatusOr<v1::ModelInfo> LoadModel(const v1::LoadModelRequest& request,
                                           const CallOptions& options = {});
   absl::Status UnloadModel(const std::string& name, const CallOptions& options = {});

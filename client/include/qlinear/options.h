@@ -32,12 +32,16 @@ struct ClientOptions {
   // In place of DNS: the numeric addresses of a "HOST:PORT", or none if it cannot tell. It runs on
   // a thread of its own, every few seconds while calls are made, and may outlast the client.
   std::function<std::vector<std::string>(const std::string&)> resolve;
+  // A client keeps to one version of a model while any replica has it, and then moves on. With
+  // this it never does: its calls then fail with FAILED_PRECONDITION.
+  bool pin = false;
 };
 
 struct CallOptions {
   std::optional<std::chrono::nanoseconds> timeout;  // Replaces the client's.
   std::stop_token stop;                             // Ends the call with CANCELLED.
-  // A blocking call runs this on its own thread every 50 ms, for signals and the like.
+  // A blocking call runs this on its own thread every 50 ms, for signals and the like. If it
+  // throws, the call is cancelled, and throws the same.
   std::function<void()> while_waiting;
 };
 

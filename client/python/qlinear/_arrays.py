@@ -3,6 +3,7 @@
 NumPy cannot hand BF16 and FP8 to C, so those travel as uint16 and uint8.
 """
 
+import math
 import sys
 from typing import Any, TypeAlias
 
@@ -75,17 +76,42 @@ def like(x: Any, matrix: Array) -> Any:
     return y if x.is_cpu else y.to(x.device)
 
 
-def to_vector(values: Any, dtype: type[np.int32 | np.float32]) -> Array | None:
-    if values is None:
-        return None
+def _to_array(values: Any) -> Array:
     if hasattr(values, "is_floating_point"):
         values = (values.float() if values.is_floating_point() else values).numpy(force=True)
-    given = np.asarray(values)
-    vector = given.astype(dtype, order="C")
+    return np.asarray(values)
+
+
+def _row_shapes(x: Any) -> tuple[tuple[int, ...], ...]:
+    """The leading dimensions that say beyond doubt which row of x a value belongs to."""
+    leading = tuple(x.shape[:-1])
+    rows = math.prod(leading)
+    return (leading, (rows,), ()) if rows == 1 else (leading, (rows,))
+
+
+def to_row_scales(x: Any, values: Any) -> Array:
+    scales, shapes = _to_array(values), _row_shapes(x)
+    if scales.shape not in shapes and scales.shape not in [(*shape, 1) for shape in shapes]:
+        raise ValueError(f"expected row_scales of shape {shapes[0]}, found {scales.shape}")
+    return scales.astype(np.float32, order="C").reshape(-1)
+
+
+def to_routing(x: Any, expert_ids: Any, expert_weights: Any) -> tuple[Array | None, Array | None]:
+    if expert_ids is None and expert_weights is None:
+        return None, None
+    if expert_ids is None or expert_weights is None:
+        raise ValueError("expected both expert_ids and expert_weights, or neither")
+    given, weights, shapes = _to_array(expert_ids), _to_array(expert_weights), _row_shapes(x)
+    if given.shape[:-1] not in shapes or weights.shape != given.shape:
+        raise ValueError(
+            f"expected expert_ids and expert_weights of shape {shapes[0]} + (top-k,), "
+            f"found {given.shape} and {weights.shape}"
+        )
+    ids = given.astype(np.int32, order="C")
     # An id must not wrap or round into another expert's.
-    if dtype is np.int32 and given.dtype != dtype and not (vector == given).all():
+    if given.dtype != np.int32 and not (ids == given).all():
         raise ValueError("expected expert_ids that are 32-bit integers")
-    return vector.reshape(-1)
+    return ids.reshape(-1), weights.astype(np.float32, order="C").reshape(-1)
 
 
 def output_type(dtype: Any) -> int:

@@ -16,6 +16,7 @@ class Session:
         tls: tuple[str, str, str] | None,
         timeout: float,
         retry: bool,
+        pin: bool,
         /,
     ) -> None: ...
     def close(self) -> None: ...

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import weakref
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import astuple, dataclass, fields
 from typing import (
@@ -69,6 +68,7 @@ class Client:
     """A thread-safe connection. It retries while the server is away, until a call's timeout.
 
     A list of addresses names a model's shards. Each may name replicas, by DNS or with commas.
+    The client keeps to one version of a model while any replica has it, or with `pin` for life.
 
     An input is a NumPy array or a PyTorch tensor of [..., K]. Its result is of the same kind, on
     the same device. A call releases the GIL while it waits.
@@ -82,16 +82,15 @@ class Client:
         tls: Tls | None = None,
         timeout: float = 60,
         retry: bool = True,
+        pin: bool = False,
     ) -> None:
         self._session = _native.Session(
-            _listed(address), token.strip(), astuple(tls) if tls else None, timeout, retry
+            _listed(address), token.strip(), astuple(tls) if tls else None, timeout, retry, pin
         )
-        # Also at exit, while callbacks can still run.
-        self._close = weakref.finalize(self, self._session.close)
 
     def close(self) -> None:
         """Open calls raise Cancelled."""
-        self._close()
+        self._session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -122,10 +121,9 @@ class Client:
         **options: Unpack[Options],
     ) -> X:
         """A whole MLP or, given [..., top-k] ids and weights, the weighted sum of experts."""
-        ids, weights = _routing(expert_ids, expert_weights)
-        y: X = _results(
-            block, x, self._session.feed_forward(block, ids, weights, _common(x, **options), None)
-        )
+        common = _common(x, **options)
+        ids, weights = _arrays.to_routing(x, expert_ids, expert_weights)
+        y: X = _results(block, x, self._session.feed_forward(block, ids, weights, common, None))
         return y
 
     @overload
@@ -149,9 +147,10 @@ class Client:
         **options: Unpack[Options],
     ) -> Future[X]:
         """As feed_forward, but it returns at once."""
-        ids, weights = _routing(expert_ids, expert_weights)
+        common = _common(x, **options)
+        ids, weights = _arrays.to_routing(x, expert_ids, expert_weights)
         future, done = self._promise(block, x)
-        self._session.feed_forward(block, ids, weights, _common(x, **options), done)
+        self._session.feed_forward(block, ids, weights, common, done)
         return future
 
     def dequantize(
@@ -226,19 +225,14 @@ def _common(
 ) -> _native.Common:
     if activation not in _ACTIVATIONS:
         raise ValueError(f"expected an activation of {list(_ACTIVATIONS)}, found {activation!r}")
-    scales = _arrays.to_vector(row_scales, np.float32)
     return (
         model,
         _arrays.to_matrix(x),
-        scales,
+        None if row_scales is None else _arrays.to_row_scales(x, row_scales),
         _ACTIVATIONS[activation],
         _arrays.output_type(dtype),
         timeout,
     )
-
-
-def _routing(ids: Values | None, weights: Values | None) -> tuple[Array | None, Array | None]:
-    return _arrays.to_vector(ids, np.int32), _arrays.to_vector(weights, np.float32)
 
 
 def _results(names: str | Sequence[str], x: object, outputs: list[Array]) -> Any:

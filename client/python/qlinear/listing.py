@@ -40,3 +40,4 @@ class Model:
     path: str
     layers: int
     bytes: int
+    fingerprint: int

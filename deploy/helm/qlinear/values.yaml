@@ -29,7 +29,9 @@ extraArgs: []
 # A Secret with the key "token". Without one, the chart makes one, and keeps it across upgrades.
 tokenSecret: ""
 tls:
-  secret: ""  # Of type kubernetes.io/tls.
+  enabled: true  # Turn it off only where the network encrypts, as a service mesh does.
+  secret: ""  # Of type kubernetes.io/tls. Without one, the chart makes one, and keeps its CA.
+  clusterDomain: cluster.local
   requireClientCertificate: false  # From the CA in its "ca.crt".
 
 networkPolicy:

@@ -35,6 +35,13 @@ groups:
         annotations:
           summary: The device's memory is over 95% full.
           action: The next load may fail. Unload a model, or use more shards.
+      - alert: QlinearCertificate
+        expr: qlinear_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The server's certificate expires within a week, or has expired.
+          action: Renew it. If the file is new already, the pod's log says why it was not taken.
       - alert: QlinearShardMissing
         # Looking back keeps it firing when no pod is left to be scraped.
         expr: |

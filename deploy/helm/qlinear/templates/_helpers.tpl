@@ -13,6 +13,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ .Values.tokenSecret | default (printf "%s-token" .Release.Name) }}
 {{- end }}
 
+{{- define "qlinear.tlsSecret" -}}
+{{ .Values.tls.secret | default (printf "%s-server-tls" .Release.Name) }}
+{{- end }}
+
 {{- define "qlinear.restricted" -}}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true

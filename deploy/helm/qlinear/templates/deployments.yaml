@@ -6,6 +6,9 @@
 {{- if and .Values.tls.requireClientCertificate (not .Values.tls.secret) }}
 {{- fail "tls.requireClientCertificate needs tls.secret" }}
 {{- end }}
+{{- if and .Values.tls.secret (not .Values.tls.enabled) }}
+{{- fail "tls.secret needs tls.enabled" }}
+{{- end }}
 {{- range $shard := until (int .Values.shards) }}
 {{- with $ }}
 ---
@@ -84,9 +87,11 @@ spec:
             - {{ include "qlinear.literal" (printf "--%s=%s" $flag .) }}
             {{- end }}
             {{- end }}
-            {{- if .Values.tls.secret }}
+            {{- if .Values.tls.enabled }}
             - --tls-cert=/secrets/tls/tls.crt
             - --tls-key=/secrets/tls/tls.key
+            {{- else }}
+            - --plaintext
             {{- end }}
             {{- if .Values.tls.requireClientCertificate }}
             - --tls-client-ca=/secrets/tls/ca.crt
@@ -116,7 +121,7 @@ spec:
           volumeMounts:
             - {name: weights, mountPath: /weights, readOnly: true}
             - {name: token, mountPath: /secrets/token, readOnly: true}
-            {{- if .Values.tls.secret }}
+            {{- if .Values.tls.enabled }}
             - {name: tls, mountPath: /secrets/tls, readOnly: true}
             {{- end }}
       volumes:
@@ -125,8 +130,8 @@ spec:
         {{- if $hub.repository }}
         - {name: scratch, emptyDir: {}}
         {{- end }}
-        {{- with .Values.tls.secret }}
-        - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- if .Values.tls.enabled }}
+        - {name: tls, secret: {secretName: {{ include "qlinear.tlsSecret" . | quote }}}}
         {{- end }}
 {{- end }}
 {{- end }}

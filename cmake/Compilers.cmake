@@ -1,6 +1,7 @@
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${QLINEAR_WERROR})
@@ -16,14 +17,14 @@ if(CCACHE)
 endif()
 
 include_directories(${PROJECT_SOURCE_DIR})
-# Designated initializers leave fields at their defaults on purpose. GCC 12 sees overlaps in
-# std::string that are not there (its bug 105651).
+# Designated initializers leave fields at their defaults on purpose.
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition;-Wall;-Wextra;-Wno-missing-field-initializers>"
-  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition;-Wall;-Wextra;-Wno-missing-field-initializers>")
 
 if(QLINEAR_SANITIZE)
   add_compile_options(-fsanitize=${QLINEAR_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  # Keeps Abseil's containers as they are in the libraries, which are not instrumented.
+  add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=${QLINEAR_SANITIZE})
 endif()
 
@@ -32,14 +33,15 @@ if(QLINEAR_CUDA)
   check_language(CUDA)
 endif()
 if(QLINEAR_CUDA AND CMAKE_CUDA_COMPILER)
-  # sm_80 code runs on all of Ampere and Ada. Newer GPUs compile sm_90's PTX.
-  set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPU architectures")
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    # Machine code runs on all GPUs of its major version. Newer ones compile the last one's PTX.
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100-real 120)
+  endif()
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_EXTENSIONS OFF)
   enable_language(CUDA)
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # Debian 12's CMake does not know it.
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
-  find_package(CUDAToolkit 12.4 REQUIRED)
+  find_package(CUDAToolkit 12.8 REQUIRED)
 elseif(QLINEAR_SERVER)
   set(QLINEAR_CUDA OFF)
   message(NOTICE "qlinear: building for the CPU only (no nvcc, or QLINEAR_CUDA is off)")

@@ -1,0 +1,63 @@
+// Keeps callers without a token from crowding out those with one.
+//
+// A connection is a stranger until someone vouches for it. Strangers share a fixed number of places
+// and bytes, and each newcomer takes the place of an old one.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <string>
+
+#include "base/clock.h"
+#include "server/net/socket.h"
+
+namespace qlinear {
+
+enum class Standing : uint8_t { kTrusted, kStranger, kBanned };
+
+// Thread-safe. A `peer` is the other end's Address, as text.
+class Connections {
+ public:
+  using Recheck = std::function<Standing()>;
+
+  explicit Connections(int64_t limit) : limit_(limit) {}
+
+  // False if the stranger that would have to go has had no time to prove itself.
+  bool MakeRoom();
+  // False if it must be closed. Those on a Unix socket have no name to vouch for, and are trusted.
+  bool Add(const Accepted& connection);
+
+  // `make_recheck` is only called for a stranger.
+  void Vouch(const std::string& peer, absl::FunctionRef<Recheck()> make_recheck);
+  void HangUpOnStranger(const std::string& peer);
+  void HangUpOnAll();
+
+  // Hangs up on the heaviest strangers until the rest are light enough. False if none is left.
+  bool WeighStrangers();
+  void RecheckTrusted();
+
+ private:
+  struct Connection {
+    WatchedSocket socket;
+    std::string host;
+    Time since = Clock::now();
+    int64_t bytes_while_trusted = 0;
+    Recheck recheck = [] { return Standing::kTrusted; };
+  };
+  using ByPeer = absl::flat_hash_map<std::string, Connection>;
+
+  static void ForgetClosed(ByPeer& connections);
+  bool IsFull() const;
+  void Evict(ByPeer::iterator stranger);
+
+  const int64_t limit_;
+  std::mutex mutex_;
+  ByPeer strangers_;
+  ByPeer trusted_;
+};
+
+}  // namespace qlinear

@@ -1,0 +1,63 @@
+// The system calls behind listening, and behind watching connections that a library serves.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "base/address.h"
+
+namespace qlinear {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(other.Release()) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  explicit operator bool() const { return number_ >= 0; }
+  int get() const { return number_; }
+  int Release() { return std::exchange(number_, -1); }
+
+ private:
+  int number_;
+};
+
+// Raises this process's limit of descriptors as far as it may, and returns it.
+int64_t RaiseDescriptorLimit();
+
+// Does not block, and has no port in common with another server. Fills in a port of 0. With
+// `both_families`, a wildcard stands for IPv4 and IPv6 alike.
+Descriptor Listen(Address& address, bool both_families);
+
+struct Accepted {
+  Descriptor socket;  // Does not block.
+  Address peer;       // Empty for a Unix socket.
+};
+// Empty if the attempt came to nothing. Throws RESOURCE_EXHAUSTED while descriptors or memory are
+// short, and UNAVAILABLE if the socket will never accept again.
+std::optional<Accepted> Accept(const Descriptor& listening);
+
+// A socket that its owner may close at any time, after which its number may mean another file.
+class WatchedSocket {
+ public:
+  explicit WatchedSocket(const Descriptor& socket);
+
+  bool IsOpen() const;
+  // What the owner has read so far, and what it has written that the peer has not taken yet.
+  int64_t BytesReadOrStuck() const;
+  // The owner sees the peer leave.
+  void HangUp() const;
+
+ private:
+  int number_;
+  ino_t inode_;
+};
+
+}  // namespace qlinear
