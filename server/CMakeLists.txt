@@ -38,9 +38,10 @@ target_link_libraries(qlinear_server
   PRIVATE CLI11::CLI11 OpenSSL::Crypto absl::log_initialize absl::log_sink_registry prometheus-cpp::core)
 target_include_directories(qlinear_server SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 
-add_library(qlinear_allocator OBJECT allocator.cc)
+add_library(qlinear_allocator INTERFACE)
 if(NOT QLINEAR_SANITIZE)  # Sanitizers bring their own.
-  target_link_libraries(qlinear_allocator PUBLIC PkgConfig::jemalloc)
+  target_sources(qlinear_allocator INTERFACE allocator.cc)
+  target_link_libraries(qlinear_allocator INTERFACE PkgConfig::jemalloc)
 endif()
 
 add_executable(qlinear-server main.cc)

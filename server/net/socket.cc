@@ -135,7 +135,7 @@ std::optional<Accepted> Accept(const Descriptor& listening) {
     case ENOMEM: Fail(Code::kResourceExhausted, "{}", LastError());
     case EBADF:
     case EINVAL:
-    case ENOTSOCK: Fail(Code::kUnavailable, "{}", LastError());
+    case ENOTSOCK: Fail(Code::kUnavailable, "cannot accept connections: {}", LastError());
     default: return std::nullopt;  // Linux reports a new connection's own errors here.
   }
 }
