@@ -161,7 +161,11 @@ void WatchedSocket::HangUp() const {
   if (!IsOpen()) return;
   // A copy cannot turn into another socket between the check and the call.
   const Descriptor copy(fcntl(number_, F_DUPFD_CLOEXEC, 0));
-  if (InodeOf(copy.get()) == inode_) shutdown(copy.get(), SHUT_RDWR);
+  if (InodeOf(copy.get()) != inode_) return;
+  // This resets a TCP connection. After a polite end, the kernel would keep what is still unsent.
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  std::ignore = connect(copy.get(), &nowhere, sizeof(nowhere));
+  shutdown(copy.get(), SHUT_RDWR);
 }
 
 }  // namespace qlinear
