@@ -89,7 +89,8 @@ class Parameters {
     unsigned stride;  // From tile to tile.
   };
 
-  static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row) {
+  static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row,
+                                const Tables* /*tables*/) {
     const unsigned slot = row * kSpans;
     Source source{record + (slot + Pairs::FirstHeld()) * SizeOf(format.scale_type),
                   record + (format.zeros_at() + slot * kZeroBits / 8),
@@ -106,6 +107,11 @@ class Parameters {
     if (format.has_offsets)
       offsets_.Load(format.scale_type, source.scales + skip + format.offsets_at());
     if (format.zero_bits != 0) LoadBytes<kSpans * kZeroBits / 4>(source.zeros + skip, zeros_);
+  }
+
+  static __device__ void PrefetchTile(const TileFormat& format, const Source& source,
+                                      unsigned tile) {
+    Prefetch(source.scales + uint64_t{tile} * source.stride);
   }
 
   __device__ uint32_t zero(const TileFormat& format, int span, int row) const {

@@ -51,6 +51,7 @@ __global__ void __maxnreg__(Sum::kRegisters)
   unsigned slice = threadIdx.y;
   unsigned tile = slice;
   sum.FetchWeights(tile);
+  sum.PrefetchWeights(tile + job.slices);
   WaitForPreviousKernel();
   sum.FindInput(job);
   sum.FetchInput(tile);
@@ -80,6 +81,7 @@ __global__ void __maxnreg__(Sum::kRegisters)
     }
     sum.FetchWeights(tile);
     sum.FetchInput(tile);
+    sum.PrefetchWeights(tile + slices);
   }
   __syncthreads();
 

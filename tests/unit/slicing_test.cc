@@ -54,8 +54,9 @@ TEST(SlicingTest, TheShardsOfAnMlpAddUpToItExactly) {
       grains.push_back({matrix.group_rows, matrix.group_columns, matrix.group_of_column});
     }
     Model outline("m", "", std::move(layers));
-    outline.SetBlocks(
-        {{.mlps = {{nullptr, outline.FindLayer("0"), outline.FindLayer("1")}}, .gating = gating}});
+    outline.SetBlocks({{.mlps = {{nullptr, outline.FindLayer("0"), outline.FindLayer("1")}},
+                        .gating = gating,
+                        .width = width}});
 
     const int shards = random.Between(2, 5);
     for (size_t i = 0; i < matrices.size(); ++i) {
