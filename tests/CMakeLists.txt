@@ -8,7 +8,7 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data/checkpoints
 add_library(qlinear_test_support
   support/abuse.cc support/checkpoint_writer.cc support/files.cc support/gguf_writer.cc
   support/packers.cc support/process.cc support/random.cc support/raw_socket.cc
-  support/reference.cc support/server_process.cc)
+  support/reference.cc support/scaled_packers.cc support/server_process.cc)
 target_link_libraries(qlinear_test_support PUBLIC qlinear_format)
 target_include_directories(qlinear_test_support PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 

@@ -68,7 +68,8 @@ StageJob CudaWeights::StageJobFor(const InputRows& input) const {
           .moves = reinterpret_cast<const ColumnMove*>(moves_.get()),
           .columns = layout().columns,
           .padded_columns = layout().format.padded_columns(),
-          .operand = ChooseOperand(layout().format, input.type)};
+          .operand = ChooseOperand(layout().format, input.type),
+.has_sums = NeedsSums(layout().format)};
 }
 
 GemvJob CudaWeights::GemvJobFor(const StageJob& stage, const OutputRows& output,

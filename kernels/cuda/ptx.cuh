@@ -37,10 +37,6 @@ __device__ inline void LoadOnce(const void* global, uint2& to) {
                : "l"(global));
 }
 
-__device__ inline void Prefetch(const void* global) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
-}
-
 // Hides how a global address was worked out. The compiler would otherwise save two registers by
 // working it out again in every turn of the loop.
 template <typename T>

@@ -51,7 +51,6 @@ __global__ void __maxnreg__(Sum::kRegisters)
   unsigned slice = threadIdx.y;
   unsigned tile = slice;
   sum.FetchWeights(tile);
-  sum.PrefetchWeights(tile + job.slices);
   WaitForPreviousKernel();
   sum.FindInput(job);
   sum.FetchInput(tile);
@@ -81,7 +80,6 @@ __global__ void __maxnreg__(Sum::kRegisters)
     }
     sum.FetchWeights(tile);
     sum.FetchInput(tile);
-    sum.PrefetchWeights(tile + slices);
   }
   __syncthreads();
 

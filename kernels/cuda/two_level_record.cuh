@@ -14,29 +14,26 @@ class TwoLevelParameters {
     const Tables* tables;
   };
 
+  // Slices and warps come in even numbers, so a warp takes the same tile of each record.
   static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row,
                                 const Tables* tables) {
+    const int tile = static_cast<int>(threadIdx.y % 2);
+    const unsigned slot = (tile * kPanelRows + row) * kSpans + Quarters<kSpans>::FirstHeld();
+    record -= tile * (format.record_bytes() / 2);
     Source source{record + row * SizeOf(format.scale_type),
-                  record + (format.multipliers_at() + row / 2 * kBytes), tables};
+                  record + (format.multipliers_at() + slot * BitsOf(kType) / 8), tables};
     KeepInRegisters(source.scales);
     KeepInRegisters(source.multipliers);
     return source;
   }
 
   __device__ void Load(const TileFormat& format, const Source& source, unsigned tile) {
-    const unsigned record = tile / 2 * format.record_bytes();
-    const uint8_t* multipliers =
-        source.multipliers + (record + tile % 2 * (format.multiplier_bytes() / 2));
-    scales_.Load(format.scale_type, source.scales + record);
-    LoadBytes<kBytes>(multipliers, of_scales_);
+    const uint64_t skip = uint64_t{tile} * (format.record_bytes() / 2);
+    scales_.Load(format.scale_type, source.scales + skip);
+    LoadBytes<kBytes>(source.multipliers + skip, &of_scales_);
     if (format.has_offsets) {
-      offsets_.Load(format.scale_type, source.scales + record + format.offsets_at());
-#ifdef PROBE_ONES
-      LoadBytes<kBytes>(multipliers + format.multiplier_bytes(), of_offsets_);
-#else
-      const unsigned quarter = threadIdx.x % 4 * (kBytes / 4);
-      LoadBytes<kBytes / 4>(multipliers + format.multiplier_bytes() + quarter, of_offsets_);
-#endif
+      offsets_.Load(format.scale_type, source.scales + skip + format.offsets_at());
+      LoadBytes<kBytes>(source.multipliers + skip + format.multiplier_bytes(), &of_offsets_);
     }
     tables_ = source.tables;
   }
@@ -45,28 +42,22 @@ class TwoLevelParameters {
     return format.zero;
   }
   __device__ float2 scales(const TileFormat& format, int span) const {
-    return Multiplied(scales_.At(format.scale_type, 0), of_scales_, span);
+    return Quarters<kSpans>::Share(
+        Multiplied(scales_.At(format.scale_type, 0), of_scales_, span % kHeld), span);
   }
-  __device__ float2 offsets(const TileFormat& format, int span) const {
-    return Multiplied(offsets_.At(format.scale_type, 0), of_offsets_, span);
-  }
+  // These two are left apart, and the multipliers are the lane's own.
   __device__ float2 offsets(const TileFormat& format) const {
     return offsets_.At(format.scale_type, 0);
   }
-  // For half of the 32 columns whose number is that of the lane among its four.
-  __device__ float2 offset_multipliers(int half) const {
-    return Multiplied({1, 1}, of_offsets_, half * kSpans / 8);
-  }
-  static __device__ void PrefetchTile(const TileFormat& format, const Source& source,
-                                      unsigned tile) {
-    Prefetch(source.scales + tile / 2 * format.record_bytes() +
-             threadIdx.x % 4 * (format.record_bytes() / 4));
+  __device__ float2 offset_multipliers(int held) const {
+    return Multiplied({1, 1}, of_offsets_, held);
   }
 
  private:
   static constexpr MultiplierType kType = TunedTwoLevelKind(kElement, kTileColumns / kSpans).type;
-  static constexpr int kBytes = 2 * kSpans * BitsOf(kType) / 8;  // Of two rows in one tile.
-  using Codes = uint32_t[kBytes / 4];
+  static constexpr int kHeld = Quarters<kSpans>::kHeld;
+  static constexpr int kBytes = 2 * kHeld * BitsOf(kType) / 8;
+  static_assert(kBytes <= sizeof(uint32_t));
 
   // `biased` is a code in the mantissa of `power`, where it reads as that power plus the code. The
   // value is an F16, so both products are exact.
@@ -74,21 +65,21 @@ class TwoLevelParameters {
     return fmaf(__uint_as_float(biased), value, -(power + ZeroOf(kType)) * value);
   }
 
-  __device__ float2 Multiplied(float2 values, const Codes& codes, int span) const {
+  __device__ float2 Multiplied(float2 values, uint32_t codes, int held) const {
     const auto bits = [](float power) { return __float_as_uint(power); };
     if constexpr (kType == MultiplierType::kLookedUp) {
-      const uint32_t both = codes[span / 2] >> span % 2 * 16;
+      const uint32_t both = codes >> held * 16;
       const float addend = __ldg(&tables_->addend);
       return {fmaf(values.x, __ldg(&tables_->multipliers[both & 0xff]), addend),
               fmaf(values.y, __ldg(&tables_->multipliers[both >> 8 & 0xff]), addend)};
     } else if constexpr (BitsOf(kType) == 8) {
       const auto biased = [&](int row) {
-        return PickBytes(codes[span / 2], bits(0x1p15F), 0x7604 + (span % 2 * 2 + row) * 0x10);
+        return PickBytes(codes, bits(0x1p15F), 0x7604 + (2 * held + row) * 0x10);
       };
       return {Times(values.x, biased(0), 0x1p15F), Times(values.y, biased(1), 0x1p15F)};
     } else {
-      const int at = span % 4 * 8;
-      const uint32_t both = at < 12 ? codes[span / 4] << (12 - at) : codes[span / 4] >> (at - 12);
+      const int at = held * 8;
+      const uint32_t both = at < 12 ? codes << (12 - at) : codes >> (at - 12);
       return {Times(values.x, MaskAndOr(both, 0xf000, bits(0x1p11F)), 0x1p11F),
               Times(values.y, MaskAndOr(both, 0xf0000, bits(0x1p7F)), 0x1p7F)};
     }
@@ -96,8 +87,8 @@ class TwoLevelParameters {
 
   StoredPairs<kElement, 1> scales_;
   StoredPairs<kElement, 1> offsets_;
-  Codes of_scales_ = {};
-  Codes of_offsets_ = {};
+  uint32_t of_scales_ = 0;
+  uint32_t of_offsets_ = 0;
   const Tables* tables_ = nullptr;
 };
 

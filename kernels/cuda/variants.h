@@ -43,7 +43,8 @@ constexpr bool HasKernel(Element element, int span, Records records) {
       if (span == 32 && (element == kU5 || element == kCodebook4)) return true;
       [[fallthrough]];
     case Records::kScales16AndZeros: return is_common || (element < kU4 && span == kTileColumns);
-    case Records::kScalesAndOffsets16: return element == kU4 && span < kTileColumns;
+    case Records::kScalesAndOffsets16: // MLX, Q4_1 and Q5_1.
+      return span == 64 ? InfoOf(element).is_integer() : span == 32 && (element == kU4 || element == kU5);
     case Records::kScales32: return is_common && span == kTileColumns;
     default: return true;
   }
@@ -84,6 +85,9 @@ constexpr int RegistersFor(Element element, int span, Records records, BlockShap
   const bool heavy = info.bits > 8 || (info.is_integer() && span < 64 && records == Records::kAny);
   if (shape.panels > 1) return heavy ? 168 : 128;
   if (shape.batch_tiles > 1) return heavy ? 128 : 80;
+#ifdef PROBE_REGS
+  if (records == Records::kTwoLevel || info.is_codebook()) return 80;
+#endif
   return heavy ? 80 : 64;
 }
 

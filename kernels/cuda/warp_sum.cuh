@@ -54,24 +54,13 @@ class WarpSum {
     for (int p = 0; p < kPanels; ++p) records_[p].Load(format_, records_at_[p], tile);
   }
 
-  __device__ void PrefetchWeights(unsigned tile) {
-#ifdef PROBE_PREFETCH
-    if (tile >= format_.tiles) return;
-#pragma unroll
-    for (int p = 0; p < kPanels; ++p) {
-      Prefetch(codes_at_[p] + uint64_t{tile} * kTileBytes +
-               lane() * (kTileBytes / 32 - Codes::kLaneStride));
-      Record::PrefetchTile(format_, records_at_[p], tile);
-    }
-#endif
-  }
-
   __device__ void FetchInput(unsigned tile) {
 #pragma unroll
     for (int t = 0; t < kBatchTiles; ++t) {
+      const uint4* lines = input_at_[t] + uint64_t{tile} * kPairVectors;
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        input_[t][i] = input_at_[t][uint64_t{tile} * kPairVectors + 8 * i];
+      for (int i = 0; i < 4; ++i) input_[t][i] = lines[8 * i];
+      if (kHasSums) input_sums_[t] = As<PairedLayout::Sums>(lines + 8 * 4);
     }
   }
 
@@ -85,7 +74,7 @@ class WarpSum {
         // Codes minus zero points are exact operands. The scales meet their sum in F32.
         const auto weights = [&](int pair) {
           if constexpr (InfoOf(kElement).is_codebook()) {
-            return codebook_.LookUp(codes_[p].Nibbles(pair / 4), pair % 4);
+            return codebook_.LookUp(codes_[p].Nibbles(pair / 4), pair);
           } else {
             const uint32_t zero = record.zero(format_, s, pair % 2);
             return Terms<1>{codes_[p].template Decode<Pair>(pair, zero)};
@@ -93,17 +82,7 @@ class WarpSum {
         };
         AddSpan(weights, s, record.scales(format_, s), sums_[p]);
       }
-      if (!format_.has_offsets) continue;
-#ifndef PROBE_ONES
-      if constexpr (kRecords == Records::kTwoLevel) {
-        AddScaled(record.offsets(format_), MultipliedInputSums(record), sums_[p]);
-        continue;
-      }
-#endif
-      // An offset is the scale of a matrix of ones.
-      const auto ones = [](int /*pair*/) { return Terms<1>{PowerOfTwo<Pair>(0)}; };
-#pragma unroll
-      for (int s = 0; s < kSpans; ++s) AddSpan(ones, s, record.offsets(format_, s), sums_[p]);
+      if (format_.has_offsets) AddOffsets(record, sums_[p]);
     }
   }
 
@@ -137,7 +116,10 @@ class WarpSum {
   static constexpr int kSpanSteps = kSpan / 16;
   // A tensor-core step waits for the one before it, so a long span is summed in two chains.
   static constexpr int kChainSteps = std::min(kSpanSteps, 4);
-  static constexpr unsigned kPairVectors = 2 * kTileColumns / kRunLength;  // See PairedIndex.
+  static constexpr bool kHasSums =
+      kRecords == Records::kTwoLevel && TunedTwoLevelKind(kElement, kSpan).has_offsets;
+  // Of a tile of two rows.
+  static constexpr unsigned kPairVectors = PairedLayout{1, kHasSums}.tile_bytes() / sizeof(uint4);
 
   using Codes = Fragment<kElement>;
   using Record =
@@ -212,27 +194,29 @@ class WarpSum {
     return part;
   }
 
-  // Σ multiplier · (the sum of the span's inputs), over a tile. That takes two small products: one
-  // leaves each lane with the sums that its own multipliers are for, and one applies those.
+  __device__ void AddOffsets(const Record& record, Sums& sums) const {
+    if constexpr (kRecords != Records::kTwoLevel) {
+      // An offset is the scale of a matrix of ones.
+      const auto ones = [](int /*pair*/) { return Terms<1>{PowerOfTwo<Pair>(0)}; };
+#pragma unroll
+      for (int s = 0; s < kSpans; ++s) AddSpan(ones, s, record.offsets(format_, s), sums);
+    } else if constexpr (kHasSums) {
+      AddScaled(record.offsets(format_), MultipliedInputSums(record), sums);
+    }
+  }
+
+  // Σ multiplier · (the sum of the span's inputs), over a tile. A lane's multipliers and its sums are
+  // of the same 32 columns, which is just how a TF32 step takes them.
   __device__ Sums MultipliedInputSums(const Record& record) const {
     const float2 first = record.offset_multipliers(0);
-    const float2 second = record.offset_multipliers(1);
-    const float multipliers[4] = {first.x, first.y, second.x, second.y};
+    const float2 last = record.offset_multipliers(kSpans / 4 - 1);
+    const float multipliers[4] = {first.x, first.y, last.x, last.y};
     Sums part = {};
 #pragma unroll
     for (int t = 0; t < kBatchTiles; ++t) {
-      float halves[4] = {};
-#pragma unroll
-      for (unsigned i = 0; i < 4; ++i) {
-        const uint4& x = input_[t][i];
-        const uint32_t ones = lane() / 4 == 2 * i ? PowerOfTwo<Pair>(0) : 0;
-        Mma<Pair>(halves, {x.x, x.z, x.y, x.w}, ones, ones);
-      }
-      const auto rest = [](float sum) {
-        return sum - __uint_as_float(__float_as_uint(sum) & 0xffffe000);
-      };
-      Tf32Mma(part[t], multipliers, halves[0], halves[2]);
-      Tf32Mma(part[t], multipliers, rest(halves[0]), rest(halves[2]));
+      const auto& [halves, past_tf32] = input_sums_[t];
+      Tf32Mma(part[t], multipliers, halves[0], halves[1]);
+      Tf32Mma(part[t], multipliers, past_tf32[0], past_tf32[1]);
     }
     return part;
   }
@@ -261,6 +245,7 @@ class WarpSum {
   Codes codes_[kPanels];
   Record records_[kPanels];
   uint4 input_[kBatchTiles][4];  // Two registers for each step.
+  PairedLayout::Sums input_sums_[kBatchTiles];
   Sums sums_[kPanels] = {};
 };
 

@@ -179,7 +179,7 @@ class KernelBench {
     const cuda::DeviceMemory scales = Upload(most, FloatType::kF32);
     cuda::StageJob stage = copies.front().StageJobFor({.type = format.input});
     const FloatType type = TypeOf(stage.operand);
-    const cuda::DeviceMemory x = Upload(int64_t{most} * stage.padded_columns, type);
+    const cuda::DeviceMemory x = Upload(stage.paired().RowAt(most) / SizeOf(type), type);
     const cuda::DeviceMemory y = cuda::AllocateOnDevice(int64_t{most} * n * SizeOf(type));
     stage.staged = x.get();
     if (format.input == FloatType::kE4M3)

@@ -71,5 +71,20 @@ TEST(SlicingTest, TheShardsOfAnMlpAddUpToItExactly) {
   }
 }
 
+TEST(SlicingTest, MultipliersGoWithTheirGroups) {
+  MatrixSpec spec = TwoLevelSpec(Element::kU4, 32);
+  spec.rows = 5;
+  spec.columns = 768;
+  const QuantizedMatrix matrix = Random(1).Matrix(spec);
+  for (const std::vector<Slice>& slices :
+       {std::vector<Slice>{{5, 768, {{0, 1}, {3, 2}}}, {5, 768, {{1, 2}}}},
+        {{5, 768, {{0, 5}}, {{0, 256}}}, {5, 768, {{0, 5}}, {{256, 512}}}}}) {
+    Values weights(spec.rows * spec.columns);
+    std::vector<float> bias;
+    for (const Slice& slice : slices) AddSlice(matrix, slice, weights, bias);
+    EXPECT_EQ(weights, WeightsOf(matrix));
+  }
+}
+
 }  // namespace
 }  // namespace qlinear::test
