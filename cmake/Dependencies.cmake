@@ -1,6 +1,4 @@
 set(CMAKE_FIND_PACKAGE_PREFER_CONFIG ON)
-# gRPC's dependencies set it later, which would change every flag on the second configure.
-set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
 find_package(fmt REQUIRED)

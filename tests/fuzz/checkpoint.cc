@@ -20,8 +20,10 @@ std::vector<std::string> Seeds() {
   for (const auto& type : GgufTypes()) {
     const Bytes blocks = Random(0).Codes(int64_t{2} * type.block_bytes, 6);
     seeds.push_back(std::string("{}") + '\0' +
-                    GgufFile("step35", {{"blk.0.ffn_up_exps.weight", static_cast<GgufType>(type.id),
-                                         {2, 1, type.block_values}, {blocks.begin(), blocks.end()}}}));
+                    GgufFile("step35", {{"blk.0.ffn_up_exps.weight",
+                                         static_cast<GgufType>(type.id),
+                                         {2, 1, type.block_values},
+                                         {blocks.begin(), blocks.end()}}}));
   }
   for (const std::string& text : OddTexts()) {
     seeds.push_back(fmt::format(R"({{"quantization_config": {{"quant_method": "{}"}}}})", text) +

@@ -53,17 +53,18 @@ TEST_P(GoldenTest, EveryLayerOfEveryCheckpoint) {
 }
 
 TEST_P(GoldenTest, Blocks) {
-  for (const auto& [name, block] : {std::pair(kSample, kSampleBlock),
-                                    {"awq_moe_mixtral", "model.layers.0.block_sparse_moe.experts"},
-                                    {"mxfp4_gpt_oss", "model.layers.0.mlp.experts"},
-{"ct_dense_sparsity_config", "model.layers.0.mlp"},
-{"defused_gpt_oss", "model.layers.0.mlp.experts"},
-{"gguf_split_fused_gate_up_exps", "blk.0.experts"},
-{"qwen3_vl_moe_fp8_stacked", "model.language_model.layers.0.mlp.experts"},
-{"router_expert_bias", "model.layers.1.mlp.experts"},
-{"stale_index_single_file", "model.layers.0.mlp"},
-{"step35_experts_under_moe", "model.layers.3.moe.experts"},
-{"vlm_vision_activation", "model.vision_model.encoder.layers.0.mlp"}}) {
+  for (const auto& [name, block] :
+       {std::pair(kSample, kSampleBlock),
+        {"awq_moe_mixtral", "model.layers.0.block_sparse_moe.experts"},
+        {"mxfp4_gpt_oss", "model.layers.0.mlp.experts"},
+        {"ct_dense_sparsity_config", "model.layers.0.mlp"},
+        {"defused_gpt_oss", "model.layers.0.mlp.experts"},
+        {"gguf_split_fused_gate_up_exps", "blk.0.experts"},
+        {"qwen3_vl_moe_fp8_stacked", "model.language_model.layers.0.mlp.experts"},
+        {"router_expert_bias", "model.layers.1.mlp.experts"},
+        {"stale_index_single_file", "model.layers.0.mlp"},
+        {"step35_experts_under_moe", "model.layers.3.moe.experts"},
+        {"vlm_vision_activation", "model.vision_model.encoder.layers.0.mlp"}}) {
     const fs::path file = Checkpoints() / name / "block.safetensors";
     v1::FeedForwardRequest request;
     request.set_block(block);

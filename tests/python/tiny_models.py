@@ -10,7 +10,7 @@ from transformers.models.auto import configuration_auto, modeling_auto
 MODELS = Path(transformers.__file__).parent / "models"
 ACTIVATION_KEYS = r"(mlp_)?hidden_act(ivation)?|activation(_function)?|dense_act_fn"
 SIZES = {
-    r"(out_|text_)?hidden_size|d_model|n_embd|embed_dim": 64,
+    r"(out_|text_|moe_)?hidden_size|d_model|n_embd|embed_dim": 64,
     r".*intermediate_size.*|.*ffn_(dim|hidden_size)|d_ff|n_inner": 48,
     r"(moe_)?num_(local_|routed_)?experts|n_routed_experts": 4,
     r"num_experts_per_tok(en)?|moe_topk|moe_k|(moe_)?top_k(_experts)?": 2,
@@ -19,9 +19,21 @@ SIZES = {
     r"zero_expert_num": 0,
     r"swiglu_limit": 3.0,
 }
+NEEDED = r"experts|moe_intermediate|key_value"  # Some families leave these unset.
 # What switches a family's experts on, or keeps its other sizes in step.
 SETTINGS = {
-    "gemma4_text": {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2},
+    "deepseek_ocr2_text": {"mlp_layer_types": ["dense"] + ["sparse"] * 31},
+    "dots1": {"n_shared_experts": 1},
+    "ernie4_5_vl_moe_text": {"head_dim": 128},
+    "gemma4_text": {"enable_moe_block": True},
+    "hunyuan_v1_dense": {"head_dim": 32},
+    "hunyuan_v1_moe": {"head_dim": 32},
+    "lfm2_moe": {"layer_types": ["conv"] * 32},
+    "ministral": {"head_dim": 32},
+    "qwen4_exp_text": {
+        f"indexer_{key}": 2
+        for key in ("n_heads", "kv_heads", "head_dim", "budget", "compress_ratio")
+    },
     "step3p5": {"swiglu_limits": [0, 2.0] * 50, "swiglu_limits_shared": [3.0, 0] * 50},
 }
 MAPPINGS = [
@@ -54,9 +66,11 @@ def shrink(config, activation):
         for pattern, size in SIZES.items():
             if re.fullmatch(pattern, key) and isinstance(value, list):
                 setattr(config, key, [size + 8 * (i % 2) for i in range(len(value))])
-            elif re.fullmatch(pattern, key) and isinstance(value, int | float):
+            elif re.fullmatch(pattern, key) and (value is not None or re.search(NEEDED, key)):
                 setattr(config, key, size)
     vars(config).update(SETTINGS.get(config.model_type, {}))
+    if config.model_type == "dbrx":
+        config.attn_config.rope_theta = 1e4
     return config
 
 

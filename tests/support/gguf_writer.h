@@ -10,15 +10,7 @@
 
 namespace qlinear::test {
 
-enum class GgufType : uint8_t {
-  kF32 = 0,
-  kQ40 = 2,
-  kQ41 = 3,
-  kQ80 = 8,
-  kQ4K = 12,
-  kQ5K,
-  kQ6K
-};
+enum class GgufType : uint8_t { kF32 = 0, kQ40 = 2, kQ41 = 3, kQ80 = 8, kQ4K = 12, kQ5K, kQ6K };
 
 struct GgufTensor {
   std::string name;

@@ -9,7 +9,8 @@ namespace qlinear::test {
 
 inline int BitsOf(const QuantizedMatrix& matrix) { return InfoOf(matrix.element).bits; }
 
-inline MatrixSpec AwkwardSpec(Random& random, Element element, int row_step = 1, int column_step = 1) {
+inline MatrixSpec AwkwardSpec(Random& random, Element element, int row_step = 1,
+                              int column_step = 1) {
   return {.element = element,
           .rows = int64_t{row_step} * random.Between(1, std::max(3, 40 / row_step)),
           .columns = int64_t{column_step} * random.Between(1, std::max(3, 300 / column_step)),

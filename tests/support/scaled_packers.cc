@@ -28,7 +28,8 @@ PackedLayer Fp8(Random& random) {
       writer, matrix, R"("quant_method": "fp8", "weight_block_size": {}{})",
       has_blocks ? fmt::format("[{}, {}]", spec.group_rows, spec.group_columns) : "null",
       spec.scales_divide
-          ? fmt::format(R"(, "weight_scale_semantics": "inverse", "weight_scale_method": "{}")", method)
+          ? fmt::format(R"(, "weight_scale_semantics": "inverse", "weight_scale_method": "{}")",
+                        method)
           : "");
 }
 
@@ -43,7 +44,8 @@ PackedLayer ModelOpt(Random& random) {
 
   CheckpointWriter writer;
   writer.Add("layer.weight", is_fp4 ? "U8" : "F8_E4M3",
-             {spec.rows, spec.columns * BitsOf(matrix) / 8}, PackStream(matrix.codes, BitsOf(matrix)));
+             {spec.rows, spec.columns * BitsOf(matrix) / 8},
+             PackStream(matrix.codes, BitsOf(matrix)));
   CheckpointWriter::Shape grid{matrix.row_groups(), matrix.column_groups()};
   if (!is_fp4) grid.resize(algorithm == "FP8" ? 0 : 1);
   writer.Add("layer.weight_scale", grid, matrix.scales);
@@ -127,10 +129,11 @@ PackedLayer Mlx(Random& random) {
   writer.Add("layer.scales", {spec.rows, matrix.column_groups()}, matrix.scales);
   writer.Add("layer.biases", {spec.rows, matrix.column_groups()}, matrix.offsets);
   const std::string own = fmt::format(R"("bits": {}, "group_size": {})", bits, group);
-  return {writer.Serialize(),
-          fmt::format(R"({{"quantization": {{{}}}}})",
-                      random.Coin() ? own : R"("bits": 4, "group_size": 64, "layer": {)" + own + "}"),
-          WeightsOf(matrix)};
+  return {
+      writer.Serialize(),
+      fmt::format(R"({{"quantization": {{{}}}}})",
+                  random.Coin() ? own : R"("bits": 4, "group_size": 64, "layer": {)" + own + "}"),
+      WeightsOf(matrix)};
 }
 
 }  // namespace qlinear::test

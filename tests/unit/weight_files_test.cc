@@ -56,7 +56,8 @@ TEST_F(WeightFilesTest, TwoSetsAreRefusedUntilOneIsNamed) {
 TEST_F(WeightFilesTest, AnotherFileIsNamedAndItsTwinsAreRefused) {
   Write("model.safetensors", "a");
   Write("extra.safetensors", "b");
-  EXPECT_THAT(OpenWeightFiles(folder_.path(), {}).unread, ElementsAre(folder_ / "extra.safetensors"));
+  EXPECT_THAT(OpenWeightFiles(folder_.path(), {}).unread,
+              ElementsAre(folder_ / "extra.safetensors"));
   Write("model.fp16.safetensors", "a");
   EXPECT_THAT(Open(), HasSubstr("model.fp16.safetensors"));
   WriteFile(folder_ / "model.gguf", "GGUF");
