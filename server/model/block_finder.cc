@@ -123,6 +123,7 @@ class BlockFinder {
         return model_.FindLayer(start + std::string(leaf));
       };
       const Mlp mlp{layer(style.gate), layer(style.up), layer(down)};
+      if (mlp.down == nullptr) return std::nullopt;
       if (mlp.up == nullptr || (mlp.gate == nullptr) != style.gate.empty()) continue;
       const std::optional<Gating> gating = GatingOf(mlp, style, tower.family);
       if (!gating || std::ranges::any_of(NamesUnder(start), is_stranger)) return std::nullopt;

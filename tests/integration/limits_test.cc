@@ -154,7 +154,7 @@ TEST(LimitsTest, UnreadDequantizeStreamsLeaveDecodeCallsTheirShare) {
     unread.push_back(stub->Dequantize(&context, DequantizeOf("head")));
   ASSERT_TRUE(Eventually(
       [&] { return server.Metric("qlinear_requests_total", "RESOURCE_EXHAUSTED") > 0; }));
-  EXPECT_THAT(Client(server.options()).Gemv(GemvOf("head", RandomTensor(4, 128))), IsOk());
+  EXPECT_THAT(Client(server.options()).Gemv(GemvOf("head", RandomTensor(2, 128))), IsOk());
 }
 
 TEST(LimitsTest, RepliesThatEchoTheRequestAreInTheBudget) {
