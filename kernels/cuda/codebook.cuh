@@ -29,7 +29,8 @@ class Codebook {
   // The values of a pair, from the nibbles of its set. The whole warp must ask.
   __device__ Terms<kTerms> LookUp(uint32_t nibbles, int pair) const {
     if constexpr (kTerms == 1) {
-      // Sixteen values keep either way's unit busy for longer than memory takes, so both share them.
+      // Sixteen values keep either way's unit busy for longer than memory takes, so both share
+      // them.
       if (kValues < 16 || (PROBE_MIX >> pair / 4 & 1) != 0) return {Pick(nibbles, pair % 4)};
     }
     return Shuffle(nibbles, pair % 4);

@@ -69,7 +69,7 @@ StageJob CudaWeights::StageJobFor(const InputRows& input) const {
           .columns = layout().columns,
           .padded_columns = layout().format.padded_columns(),
           .operand = ChooseOperand(layout().format, input.type),
-.has_sums = NeedsSums(layout().format)};
+          .has_sums = NeedsSums(layout().format)};
 }
 
 GemvJob CudaWeights::GemvJobFor(const StageJob& stage, const OutputRows& output,

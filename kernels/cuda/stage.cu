@@ -61,8 +61,8 @@ __device__ float HighTerm(float value) {
   return __float2bfloat16_rn(fminf(fmaxf(value, -kLargestBF16), kLargestBF16));
 }
 
-// Of the operands as they are rounded, because the offsets cancel much of the product. A split row's
-// sums all go with its high term. Rows are whole warps long.
+// Of the operands as they are rounded, because the offsets cancel much of the product. A split
+// row's sums all go with its high term. Rows are whole warps long.
 __device__ void WriteSums(const StageJob& job, int row, int first, const Run& run) {
   const int terms = TermsOf(job.operand);
   float sum = 0;

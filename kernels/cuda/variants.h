@@ -43,8 +43,9 @@ constexpr bool HasKernel(Element element, int span, Records records) {
       if (span == 32 && (element == kU5 || element == kCodebook4)) return true;
       [[fallthrough]];
     case Records::kScales16AndZeros: return is_common || (element < kU4 && span == kTileColumns);
-    case Records::kScalesAndOffsets16: // MLX, Q4_1 and Q5_1.
-      return span == 64 ? InfoOf(element).is_integer() : span == 32 && (element == kU4 || element == kU5);
+    case Records::kScalesAndOffsets16:  // MLX, Q4_1 and Q5_1.
+      return span == 64 ? InfoOf(element).is_integer()
+                        : span == 32 && (element == kU4 || element == kU5);
     case Records::kScales32: return is_common && span == kTileColumns;
     default: return true;
   }

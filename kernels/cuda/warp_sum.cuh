@@ -205,8 +205,8 @@ class WarpSum {
     }
   }
 
-  // Σ multiplier · (the sum of the span's inputs), over a tile. A lane's multipliers and its sums are
-  // of the same 32 columns, which is just how a TF32 step takes them.
+  // Σ multiplier · (the sum of the span's inputs), over a tile. A lane's multipliers and its sums
+  // are of the same 32 columns, which is just how a TF32 step takes them.
   __device__ Sums MultipliedInputSums(const Record& record) const {
     const float2 first = record.offset_multipliers(0);
     const float2 last = record.offset_multipliers(kSpans / 4 - 1);

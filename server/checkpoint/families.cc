@@ -15,7 +15,7 @@ using enum Modality;
 // Those that only GGUF has follow llama.cpp's graphs.
 constexpr auto kFamilies = std::to_array<Family>({
     // Mixtures of experts.
-    {.types = "afmoe aria_text axk1 axk2 bailing_hybrid beam cohere2_moe deepseek_ocr2_text "
+    {.types = "afmoe axk1 axk2 bailing_hybrid beam cohere2_moe deepseek_ocr2_text "
               "deepseek_v2 deepseek_v3 deepseek_v32 dots1 ernie4_5_moe exaone_moe flex_olmo "
               "flint glm4_moe glm4_moe_lite glm4v_moe glm4v_moe_text glm_moe_dsa granitemoe "
               "granitemoe_swa granitemoehybrid granitemoeshared hunyuan_v1_moe hy_v3 jamba "
@@ -24,6 +24,7 @@ constexpr auto kFamilies = std::to_array<Family>({
               "qwen3_5_moe_text qwen3_moe qwen3_next qwen3_omni_moe_talker_text "
               "qwen3_omni_moe_text qwen3_vl_moe_text qwen4_exp_text solar_open "
               "unlimited_ocr_text zaya"},
+    {.types = "aria_text", .experts_ignore_activation_keys = true},
     {.types = "lfm2 lfm2_moe", .activation_keys = ""},
     {.types = "jetmoe", .activation_keys = "activation_function"},
     {.types = "dbrx", .activation_keys = "ffn_config.ffn_act_fn.name"},
@@ -41,8 +42,12 @@ constexpr auto kFamilies = std::to_array<Family>({
      .clamp = kBeforeActivation,
      .limit = 10,
      .router_bias_only_steers = true},
-    {.types = "glm5_next_text", .clamp = kBeforeActivation, .limit = 10},
+    {.types = "glm5_next_text",
+     .experts_ignore_activation_keys = true,
+     .clamp = kBeforeActivation,
+     .limit = 10},
     {.types = "hy_v4",
+     .experts_ignore_activation_keys = true,
      .clamp = kBeforeActivation,
      .limit = 10,
      .expert_limit_keys = "swiglu_limit swiglu_clamp_exp",
@@ -66,7 +71,8 @@ constexpr auto kFamilies = std::to_array<Family>({
               "qwen3_5_text qwen3_vl_text seed_oss smollm3 stablelm"},
     {.types = "arcee nemotron", .activation = "relu2"},
     {.types = "gemma", .activation = "gelu_new", .gelu_means_tanh = true},
-    {.types = "phi starcoder2", .activation = "gelu_new"},
+    {.types = "phi siglip2_text_model siglip_text_model starcoder2", .activation = "gelu_new"},
+    {.types = "clip_text_model", .activation = "quick_gelu"},
     {.types = "gpt_neox", .activation = "gelu"},
     {.types = "falcon", .activation = "gelu", .activation_keys = "activation"},
     {.types = "bloom", .activation = "gelu_new", .activation_keys = ""},

@@ -18,6 +18,7 @@ struct Family {
 
   std::string_view activation = "silu";  // Unless the config names one.
   std::string_view activation_keys = "hidden_act";
+  bool experts_ignore_activation_keys = false;
   bool gelu_means_tanh = false;
 
   ClampKind clamp = ClampKind::kNone;

@@ -27,6 +27,7 @@ struct Style {
 // The first that fits a down projection wins.
 constexpr auto kStyles = std::to_array<Style>({
     {"gate_proj", "up_proj", "down_proj"},
+    {"linear_gate", "up_proj", "down_proj"},
     {"w1", "w3", "w2"},
     {"w1", "v1", "w2"},
     {"wi_0", "wi_1", "wo"},

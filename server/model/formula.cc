@@ -24,10 +24,11 @@ Config FirstOf(const Config& config, std::string_view keys) {
 }
 
 // By the names that transformers gives them.
-std::optional<Activation> ActivationOf(const Tower& tower) {
+std::optional<Activation> ActivationOf(const Tower& tower, bool routed) {
   const Family& family = *tower.family;
-  const auto name =
-      FirstOf(tower.config, family.activation_keys).ValueOr(std::string(family.activation));
+  const bool is_fixed = routed && family.experts_ignore_activation_keys;
+  const auto name = FirstOf(tower.config, is_fixed ? "" : family.activation_keys)
+                        .ValueOr(std::string(family.activation));
   if (IsOneOf(name, {"silu", "swish"})) return Activation::kSilu;
   if (IsOneOf(name,
               {"gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh"}))
@@ -78,7 +79,7 @@ std::optional<GateFormula> FindFormula(const Tower& tower, std::string_view bloc
   const std::optional<Clamp> clamp = ClampOf(tower, block, routed);
   if (!clamp) return std::nullopt;
   if (clamp->kind == ClampKind::kSwiglu) return GateFormula{.clamp = *clamp};
-  const std::optional<Activation> activation = ActivationOf(tower);
+  const std::optional<Activation> activation = ActivationOf(tower, routed);
   return activation ? std::optional(GateFormula{*activation, *clamp}) : std::nullopt;
 }
 

@@ -209,7 +209,8 @@ time.sleep(0.2)
 
 
 @pytest.mark.parametrize(
-    "work", ["with Client(A) as c: c.gemv(UP, x)", "Client(A).gemv(UP, x)", "Client(A).submit_gemv(UP, x)"]
+    "work",
+    ["with Client(A) as c: c.gemv(UP, x)", "Client(A).gemv(UP, x)", "Client(A).submit_gemv(UP, x)"],
 )
 def test_python_exits_while_daemon_threads_open_clients(server, work):
     code = f"""

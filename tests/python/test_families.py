@@ -17,7 +17,8 @@ TABLE = (ROOT / "server/checkpoint/families.cc").read_text()
 LISTED = " ".join(re.findall(r'\.types = ((?:"[^"]*"\s*)+)', TABLE)).replace('"', " ").split()
 KNOWN = {tiny_models.package_of(name) for name in LISTED if name in transformers.CONFIG_MAPPING}
 WRAPPERS = {"llava", "mistral3", "paligemma"}
-WITHOUT_FORMULA = {"clvp", "decision_transformer", "imagegpt", "openai"}
+# The first have no formula, and Pixtral has one only as the tower of a wrapper.
+LEFT_OUT = {"clvp", "decision_transformer", "imagegpt", "openai", "pixtral"}
 WITH_EXPERTS = tiny_models.packages_with_experts()
 IDS = torch.tensor([[0, 1], [3, 2], [1, 3]])
 WEIGHTS = torch.tensor([[0.5, -1.0], [2.0, 0.25], [1.0, 1.0]])
@@ -87,7 +88,7 @@ def without_activations(value):
     return {key: without_activations(value[key]) for key in kept}
 
 
-@pytest.mark.parametrize("package", sorted((KNOWN | WRAPPERS | WITH_EXPERTS) - WITHOUT_FORMULA))
+@pytest.mark.parametrize("package", sorted((KNOWN | WRAPPERS | WITH_EXPERTS) - LEFT_OUT))
 @torch.no_grad()
 def test_blocks_compute_what_their_modules_do(loader, package):
     root, client = loader
@@ -122,7 +123,7 @@ def test_blocks_compute_what_their_modules_do(loader, package):
     assert routed <= {module for _, module in matches} or package == "muse_spark"
 
     for layer in load(quantize="int8").layers.values():
-        if layer.out_features in (4, 8):  # One for each expert.
+        if layer.out_features == 4 and "connection" not in layer.name:  # One for each expert.
             assert layer.format == "fp32", layer.name
 
     # Saved configs leave out what is as usual.

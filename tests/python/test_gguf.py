@@ -16,6 +16,8 @@ def random_blocks(kind):
     values, size = gguf.GGML_QUANT_SIZES[kind]
     count = ROWS * COLUMNS // values
     blocks = np.random.default_rng(kind.value).integers(0, 256, (40 * count, size), np.uint8)
+    if kind == Type.NVFP4:
+        blocks[:, :4] &= 127  # Its scales have no sign.
     with np.errstate(all="ignore"):
         largest = np.abs(gguf.dequantize(blocks, kind)).max(axis=1)
     return blocks[(largest > 1) & (largest < 4096)][:count].reshape(ROWS, -1)

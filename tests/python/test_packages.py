@@ -38,7 +38,11 @@ def test_nothing_needs_more_than_glibc_2_28(unpacked):
 
 
 def test_a_cmake_project_finds_the_client(unpacked, server, tmp_path):
-    flags = ["-GNinja", f"-DCMAKE_PREFIX_PATH={unpacked}", "-DCMAKE_CXX_COMPILER=x86_64-conda-linux-gnu-g++"]
+    flags = [
+        "-GNinja",
+        f"-DCMAKE_PREFIX_PATH={unpacked}",
+        "-DCMAKE_CXX_COMPILER=x86_64-conda-linux-gnu-g++",
+    ]
     run("cmake", "-S", ROOT / "examples/cmake", "-B", tmp_path, *flags)
     run("cmake", "--build", tmp_path)
     assert "256 outputs" in run(tmp_path / "gemv", server.address)

@@ -26,6 +26,7 @@ SETTINGS = {
     "dots1": {"n_shared_experts": 1},
     "ernie4_5_vl_moe_text": {"head_dim": 128},
     "gemma4_text": {"enable_moe_block": True},
+    "granitemoehybrid": {"mamba_n_heads": 2, "mamba_d_head": 64},
     "hunyuan_v1_dense": {"head_dim": 32},
     "hunyuan_v1_moe": {"head_dim": 32},
     "lfm2_moe": {"layer_types": ["conv"] * 32},
@@ -34,6 +35,7 @@ SETTINGS = {
         f"indexer_{key}": 2
         for key in ("n_heads", "kv_heads", "head_dim", "budget", "compress_ratio")
     },
+    "zaya": {"num_experts_per_tok": 1},
     "step3p5": {"swiglu_limits": [0, 2.0] * 50, "swiglu_limits_shared": [3.0, 0] * 50},
 }
 MAPPINGS = [

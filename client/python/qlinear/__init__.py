@@ -5,4 +5,15 @@ from qlinear.client import Client, Future, Tls
 from qlinear.errors import Error
 from qlinear.listing import Block, Clamp, Layer, Listing, Model
 
-__all__ = ["Block", "Clamp", "Client", "Error", "Future", "Layer", "Listing", "Model", "Tls", "errors"]
+__all__ = [
+    "Block",
+    "Clamp",
+    "Client",
+    "Error",
+    "Future",
+    "Layer",
+    "Listing",
+    "Model",
+    "Tls",
+    "errors",
+]

@@ -17,7 +17,6 @@ from typing import (
     overload,
 )
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from qlinear import _arrays, _native
@@ -29,7 +28,9 @@ if TYPE_CHECKING:
 
     Values: TypeAlias = ArrayLike | torch.Tensor
 
-Activation: TypeAlias = Literal["identity", "relu", "gelu", "gelu_tanh", "silu", "quick_gelu", "relu2"]
+Activation: TypeAlias = Literal[
+    "identity", "relu", "gelu", "gelu_tanh", "silu", "quick_gelu", "relu2"
+]
 T = TypeVar("T")
 X = TypeVar("X", bound="Array | torch.Tensor")
 
