@@ -2,9 +2,6 @@
 #pragma once
 
 #include "kernels/cuda/record.cuh"
-#ifndef PROBE_MIX
-#define PROBE_MIX 0x55
-#endif
 
 namespace qlinear::cuda {
 
@@ -31,7 +28,7 @@ class Codebook {
     if constexpr (kTerms == 1) {
       // Sixteen values keep either way's unit busy for longer than memory takes, so both share
       // them.
-      if (kValues < 16 || (PROBE_MIX >> pair / 4 & 1) != 0) return {Pick(nibbles, pair % 4)};
+      if (kValues < 16 || pair / 4 % 2 == 0) return {Pick(nibbles, pair % 4)};
     }
     return Shuffle(nibbles, pair % 4);
   }

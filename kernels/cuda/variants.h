@@ -86,9 +86,6 @@ constexpr int RegistersFor(Element element, int span, Records records, BlockShap
   const bool heavy = info.bits > 8 || (info.is_integer() && span < 64 && records == Records::kAny);
   if (shape.panels > 1) return heavy ? 168 : 128;
   if (shape.batch_tiles > 1) return heavy ? 128 : 80;
-#ifdef PROBE_REGS
-  if (records == Records::kTwoLevel || info.is_codebook()) return 80;
-#endif
   return heavy ? 80 : 64;
 }
 
