@@ -27,7 +27,8 @@ GROUPS = {
         nlohmann_json pcre2 prometheus-cpp spdlog=1.17 xxhash""",
     "cuda": "cuda-version=13.0 cuda-nvcc-impl cuda-cudart-static",
     "baselines": "libcublas-dev openblas",
-    "checks": "clangxx=19 clang-tools=19 compiler-rt=19 shellcheck",
+    # An older clang-tidy also checks the libraries' headers, which takes several times as long.
+    "checks": "clangxx=22 clang-tools=22 compiler-rt=22 shellcheck",
     "deploy": "docker-compose=5 etcd=3.4 kubernetes-helm=4.2 kubernetes-server=1.34",
     "python3.11": "python=3.11",
     "python3.12": "python=3.12",

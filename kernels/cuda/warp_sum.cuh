@@ -93,7 +93,7 @@ class WarpSum {
     for (int p = 0; p < kPanels; ++p) {
 #pragma unroll
       for (int t = 0; t < kBatchTiles; ++t) {
-        float(&sums)[4] = sums_[p][t];
+        float (&sums)[4] = sums_[p][t];
         if (is_split) {
           sums[0] += sums[1];
           sums[2] += sums[3];

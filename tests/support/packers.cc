@@ -281,7 +281,7 @@ PackedLayer W4Afp8(Random& random) {
 
 PackedLayer Gguf(Random& random) {
   using enum GgufType;
-  const GgufType type = random.Pick({kQ40, kQ41, kQ80, kQ4K, kQ5K, kQ6K});
+  const GgufType type = random.Pick({kQ40, kQ41, kQ80, kQ4K, kQ5K, kQ6K, kQ10, kQ20});
   const MatrixSpec spec = AwkwardSpec(random, kU4, 1, type < kQ4K ? 32 : 256);
   const std::string data = RandomGgufBlocks(random, type, spec.rows * spec.columns);
   return {GgufFile("llama", {{"layer.weight", type, {spec.rows, spec.columns}, data}}), "{}",
