@@ -39,7 +39,8 @@ inline size_t RoughDistance(std::string_view a, std::string_view b) {
   const auto start = std::ranges::mismatch(a, b).in1 - a.begin();
   a.remove_prefix(start);
   b.remove_prefix(start);
-  const auto end = std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin();
+  const auto end =
+      std::ranges::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).in1 - a.rbegin();
   return std::max(a.size(), b.size()) - end;
 }
 

@@ -12,10 +12,11 @@ tidy() {
     --extra-arg=-Wno-ignored-optimization-argument FILE "$@" 2> >(grep -v ' generated' >&2)
 }
 
-# clang does not know nvcc's flags or __ldca, and expects a header that CUDA 13 has dropped.
+# clang does not know nvcc's flags or __ldca, and expects headers that this CUDA does not have.
 tidy_kernels() {
   local cuda=$build/toolchain/targets/x86_64-linux
   echo 'template <typename T> __device__ T __ldca(const T*);' >"$tools/texture_fetch_functions.h"
+  touch "$tools/curand_mtgp32_kernel.h"
   files '*.cu' | tidy -- -xcuda --cuda-host-only -nocudalib --cuda-path="$cuda" -std=c++20 -I. \
     -isystem "$cuda/include/cccl" -isystem "$tools" -Wno-unknown-cuda-version -DQLINEAR_ELEMENT=kU4
 }

@@ -83,8 +83,8 @@ void Compute::Conclude(const std::shared_ptr<Job>& job, v1::Result& result) {
   if (result.code() == grpc::DEADLINE_EXCEEDED && !job->last_failure.ok())
     SetStatus(result, DeadlinePassed(job->last_failure));
   const bool is_stale = result.code() == grpc::ABORTED;
-  if (!is_stale && !(result.code() == grpc::UNAVAILABLE && options_.retry))
-    return job->done(result);
+  const bool awaits_server = result.code() == grpc::UNAVAILABLE && options_.retry;
+  if (!is_stale && !awaits_server) return job->done(result);
 
   if (is_stale) versions_.Doubt(model, wanted);
   job->last_failure = absl::UnavailableError(result.message());

@@ -57,15 +57,18 @@ struct PairedLayout {
   constexpr int tile_bytes() const { return (has_sums ? 5 : 4) * kLineBytes; }
   // These are in bytes.
   constexpr int64_t RowAt(int row) const {
-    return int64_t{row / 2} * tiles * tile_bytes() + row % 2 * (kLineBytes / 2);
+    const int within_line = row % 2 * kLineBytes / 2;
+    return int64_t{row / 2} * tiles * tile_bytes() + within_line;
   }
   constexpr int64_t ValueAt(int row, int column) const {
-    return RowAt(row) + column / kTileColumns * tile_bytes() +
-           column % kTileColumns / 32 * kLineBytes + column % 32 * 2;
+    return At(row, column, column % kTileColumns / 32, column % 32 * 2);
   }
   constexpr int64_t SumsAt(int row, int column) const {
-    return RowAt(row) + column / kTileColumns * tile_bytes() + 4 * kLineBytes +
-           column % kTileColumns / 32 * int{sizeof(Sums)};
+    return At(row, column, 4, column % kTileColumns / 32 * int{sizeof(Sums)});
+  }
+  constexpr int64_t At(int row, int column, int line, int byte) const {
+    const int within_pair = column / kTileColumns * tile_bytes() + line * kLineBytes + byte;
+    return RowAt(row) + within_pair;
   }
 };
 

@@ -56,7 +56,7 @@ bool AreWholeCertificates(std::string_view text) {
   const auto count = [&](std::string_view mark) {
     return std::ssize(std::vector<std::string_view>(absl::StrSplit(text, mark))) - 1;
   };
-  const int whole = Certificates(text).size();
+  const auto whole = std::ssize(Certificates(text));
   // The file may hold the key too. Each block has four runs of dashes.
   return whole > 0 && 2 * whole == count("CERTIFICATE-----") && count("-----") % 4 == 0;
 }

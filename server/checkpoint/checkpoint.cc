@@ -33,7 +33,7 @@ QuantizedMatrix WithBias(QuantizedMatrix matrix, LayerTensors& tensors) {
 // OpenAI's own gpt-oss files name no type.
 Config LoadModelConfig(const WeightFiles& files, const Root& root) {
   const std::filesystem::path path = files.folder / "config.json";
-  const Config config = Config::Load(path, root);
+  Config config = Config::Load(path, root);
   const bool is_openai =
       !config["model_type"] && std::ranges::any_of(files.tensors, [](const auto& entry) {
         return entry.first.ends_with(".mlp1_bias");

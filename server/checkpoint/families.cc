@@ -1,9 +1,11 @@
 #include "server/checkpoint/families.h"
 
-#include <absl/strings/str_split.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
+
+#include "base/names.h"
 
 namespace qlinear {
 namespace {
@@ -126,9 +128,8 @@ constexpr auto kFamilies = std::to_array<Family>({
 
 const Family* FindFamily(std::string_view type, Modality modality) {
   const auto* found = std::ranges::find_if(kFamilies, [&](const Family& family) {
-    const auto types = absl::StrSplit(absl::string_view(family.types), ' ');
-    return family.modality == modality &&
-           std::find(types.begin(), types.end(), type) != types.end();
+    return family.modality == modality && !Contains(type, " ") &&
+           Contains(fmt::format(" {} ", family.types), fmt::format(" {} ", type));
   });
   return found == kFamilies.end() ? nullptr : found;
 }

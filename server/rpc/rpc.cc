@@ -18,6 +18,7 @@ constexpr size_t kMaxPublicRequestBytes = 4 * kKiB;
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): it holds each RPC, so shared_from_this cannot fail.
 Rpc::Cork::~Cork() {
   current_ = nullptr;
   for (const std::shared_ptr<Rpc>& rpc : waiting_) {

@@ -10,7 +10,17 @@
 
 namespace qlinear::test {
 
-enum class GgufType : uint8_t { kF32 = 0, kQ40 = 2, kQ41 = 3, kQ80 = 8, kQ4K = 12, kQ5K, kQ6K };
+enum class GgufType : uint8_t {
+  kF32 = 0,
+  kQ40 = 2,
+  kQ41 = 3,
+  kQ80 = 8,
+  kQ4K = 12,
+  kQ5K,
+  kQ6K,
+  kQ10 = 41,
+  kQ20
+};
 
 struct GgufTensor {
   std::string name;

@@ -88,7 +88,7 @@ Scheme ChooseScheme(const WeightFiles& files, const Root& root, const Config& mo
   if (method == "compressed-tensors")
     return {CompressedTensorsScheme(config), Writer::kLlmCompressor};
   if (method == "fp8") return {Fp8Scheme(config), WriterOf(config)};
-  if (method == "modelopt") return {ModelOptScheme(config)};
+  if (method == "modelopt") return {ModelOptScheme(config["quantization"].Or(config))};
   if (method == "bitsandbytes") return {BitsAndBytesScheme(config)};
   if (method == "mlx") return {MlxScheme(config), Writer::kMlx};
   if (method == "eetq") return {EetqScheme(config)};

@@ -36,8 +36,7 @@ QuantizedMatrix ReadModelOpt(LayerTensors& layer, const Config& settings) {
 
 }  // namespace
 
-LayerReader ModelOptScheme(const Config& outer) {
-  const Config config = outer["quantization"].Or(outer);
+LayerReader ModelOptScheme(const Config& config) {
   ExpectKnownKeys(config, {"config_groups", "group_size"});
   if (config["quant_algo"].Keyword() != "mixed_precision") {
     AlgorithmOf(config);
