@@ -6,8 +6,8 @@
 #include <utility>
 
 // Highway compiles the rest of this file once for each instruction set. Older ones than AVX2 share
-// its portable code.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
+// its portable code, and newer ones than AVX-512 add nothing that it uses.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | (HWY_AVX3 - 1))
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/panel.cc"
 #include <hwy/foreach_target.h>
@@ -20,6 +20,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::CappedTag<float, kPanelRows>;
 using Words = hn::RebindToUnsigned<Floats>;
 using Integers = hn::RebindToSigned<Floats>;
+
+// Unrolled, a fragment's shifts are constants. With sanitizers that takes many minutes to compile.
+constexpr int kUnrolled = HWY_IS_SANITIZER ? 1 : kFragmentCodes;
 
 // The columns of one fragment, decoded. Small enough to stay in L1 while the whole batch uses it.
 using Chunk = std::span<PanelColumn, kFragmentCodes>;
@@ -182,7 +185,7 @@ HWY_INLINE void AddProduct(const auto& weights, const float* x, float* sums) {
   auto b = a;
   auto c = a;
   auto e = a;
-#pragma GCC unroll 16
+#pragma GCC unroll kUnrolled
   for (int i = 0; i < kFragmentCodes; i += 4) {
     a = add(i, a);
     b = add(i + 1, b);
@@ -206,7 +209,7 @@ class PanelDecoder {
   void DecodeNext(Chunk weights) {
     const Floats d;
     for (size_t row = 0; row < kPanelRows; row += hn::Lanes(d)) {
-#pragma GCC unroll 64
+#pragma GCC unroll kUnrolled
       for (int i = 0; i < kFragmentCodes; ++i)
         hn::StoreU(Centered(row, i, hn::Zero(d)), d, &weights[i][row]);
     }
