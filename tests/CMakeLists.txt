@@ -39,7 +39,9 @@ add_dependencies(qlinear-integration-tests qlinear qlinear-server qlinear-rigged
 
 add_executable(qlinear-soak soak/soak.cc)
 target_link_libraries(qlinear-soak PRIVATE CLI11::CLI11 qlinear_client_tools qlinear_test_support)
-add_test(NAME ShortSoak COMMAND qlinear-soak --calls 30000)
+add_test(NAME ShortSoak COMMAND qlinear-soak --calls $<IF:$<BOOL:${QLINEAR_SANITIZE}>,2000,30000>)
+# Among its strangers, a new connection has only a short time to show its token.
+set_tests_properties(ShortSoak PROPERTIES RUN_SERIAL ON)
 
 # Without libFuzzer they cannot be linked, but the linters still need their flags.
 foreach(name checkpoint request)

@@ -11,11 +11,14 @@ namespace {
 constexpr int64_t kMaxStrangers = 512;
 // gRPC buffers a whole message before it shows any of it, so only the socket can tell its size.
 constexpr int64_t kMaxStrangerBytes = 32 * kMiB;
-constexpr Duration kTimeToProve = std::chrono::milliseconds(100);
+// A stranger keeps its place for as long as still lets all who wait have theirs in the longest
+// time.
+constexpr Duration kShortestStay = std::chrono::milliseconds(100);
+constexpr Duration kLongestStay = std::chrono::milliseconds(500);
 
 }  // namespace
 
-bool Connections::MakeRoom() {
+bool Connections::MakeRoom(int waiting) {
   const std::lock_guard lock(mutex_);
   if (IsFull()) ForgetClosed(strangers_);
   if (!IsFull() || strangers_.empty()) return true;
@@ -25,7 +28,9 @@ bool Connections::MakeRoom() {
   const auto first_to_go = std::ranges::min_element(strangers_, {}, [&](const auto& entry) {
     return std::pair(-counts[entry.second.host], entry.second.since);
   });
-  if (Clock::now() - first_to_go->second.since < kTimeToProve) return false;
+  const Duration stay = std::clamp(kLongestStay * std::ssize(strangers_) / std::max(waiting, 1),
+                                   kShortestStay, kLongestStay);
+  if (Clock::now() - first_to_go->second.since < stay) return false;
   Evict(first_to_go);
   return !IsFull();
 }

@@ -27,7 +27,7 @@ class Connections {
   explicit Connections(int64_t limit) : limit_(limit) {}
 
   // False if the stranger that would have to go has had no time to prove itself.
-  bool MakeRoom();
+  bool MakeRoom(int waiting);
   // False if it must be closed. Those on a Unix socket have no name to vouch for, and are trusted.
   bool Add(const Accepted& connection);
 

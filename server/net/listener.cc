@@ -63,7 +63,7 @@ void Listener::Run(const std::stop_token& stop, const Serve& serve) {
 
 // False if the connection has to wait.
 bool Listener::AcceptOne(const Serve& serve) {
-  if (!connections_.MakeRoom()) return false;
+  if (!connections_.MakeRoom(CountWaiting(socket_))) return false;
   const absl::Status status = Catch([&] {
     std::optional<Accepted> connection = Accept(socket_);
     if (connection && connections_.Add(*connection)) serve(std::move(connection->socket));

@@ -140,6 +140,13 @@ std::optional<Accepted> Accept(const Descriptor& listening) {
   }
 }
 
+int CountWaiting(const Descriptor& listening) {
+  tcp_info info{};
+  socklen_t size = sizeof(info);
+  getsockopt(listening.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  return static_cast<int>(info.tcpi_unacked);  // What this field means for a listener.
+}
+
 WatchedSocket::WatchedSocket(const Descriptor& socket)
     : number_(socket.get()), inode_(InodeOf(number_)) {}
 

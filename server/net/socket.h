@@ -43,6 +43,8 @@ struct Accepted {
 // Empty if the attempt came to nothing. Throws RESOURCE_EXHAUSTED while descriptors or memory are
 // short, and UNAVAILABLE if the socket will never accept again.
 std::optional<Accepted> Accept(const Descriptor& listening);
+// How many TCP connections have yet to be accepted.
+int CountWaiting(const Descriptor& listening);
 
 // A socket that its owner may close at any time, after which its number may mean another file.
 class WatchedSocket {
