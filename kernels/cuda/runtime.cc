@@ -28,20 +28,17 @@ PinnedMemory AllocatePinned(int64_t bytes) {
   return PinnedMemory(static_cast<uint8_t*>(memory));
 }
 
-void DeviceReleaser::operator()(uint8_t* memory) const {
+void PoolReleaser::operator()(uint8_t* memory) const {
   cudaSetDevice(device);
-  pooled ? cudaFreeAsync(memory, cudaStreamPerThread) : cudaFree(memory);
+  cudaFreeAsync(memory, cudaStreamPerThread);
   cudaStreamSynchronize(cudaStreamPerThread);  // Lets the pool hand the memory back.
 }
 
 DeviceMemory AllocateOnDevice(int64_t bytes, const void* contents) {
-  DeviceReleaser releaser;
+  PoolReleaser releaser;
   Check(cudaGetDevice(&releaser.device), "find the current device");
-  Check(cudaDeviceGetAttribute(&releaser.pooled, cudaDevAttrMemoryPoolsSupported, releaser.device),
-        "ask for memory pools");
   void* address = nullptr;
-  Check(releaser.pooled ? cudaMallocAsync(&address, bytes, cudaStreamPerThread)
-                        : cudaMalloc(&address, bytes),
+  Check(cudaMallocAsync(&address, bytes, cudaStreamPerThread),
         fmt::format("allocate {} bytes", bytes));
   DeviceMemory memory(static_cast<uint8_t*>(address), releaser);
   Check(cudaStreamSynchronize(cudaStreamPerThread), "allocate");
