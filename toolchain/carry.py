@@ -1,6 +1,6 @@
 """Gives programs and libraries their own copies of the toolchain's libraries, with the licences.
 
-They then need only glibc 2.28 and libgcc_s, of which a process must have no second copy.
+They then need only glibc 2.28.
 """
 
 from __future__ import annotations
@@ -58,7 +58,9 @@ def copy_licences(libraries: set[str], folder: Path) -> None:
 
 
 def carry(binaries: list[Path], folder: Path, name_prefix: str, left_out: list[str]) -> None:
-    libraries = find_libraries(binaries, ("libgcc_s.", *left_out))
+    # A process must have one libgcc_s, so it is never renamed. The server needs a newer one than
+    # old systems have, but the client does not.
+    libraries = find_libraries(binaries, (*left_out, *(["libgcc_s."] if name_prefix else [])))
     copy_licences(libraries, folder / "licenses")
     copies = []
     for name in libraries:

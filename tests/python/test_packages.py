@@ -23,7 +23,8 @@ def unpacked(tmp_path_factory):
 
 def test_the_tarball_carries_its_libraries(unpacked):
     program = unpacked / "bin/qlinear-server"
-    assert f"{unpacked}/bin/../lib/qlinear/libgrpc" in run("ldd", program)
+    for library in ("libgrpc", "libstdc++", "libgcc_s"):
+        assert f"{unpacked}/bin/../lib/qlinear/{library}" in run("ldd", program)
     with Server("--model", SAMPLE, program=program) as server:
         assert "agrees" in run(unpacked / "bin/qlinear", "--server", server.address, "verify")
 
@@ -35,6 +36,12 @@ def test_nothing_needs_more_than_glibc_2_28(unpacked):
     headers = run("x86_64-conda-linux-gnu-objdump", "--private-headers", *files)
     assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers))) <= 28
     assert not re.findall(r"R(?:UN)?PATH\s+(?:\S+:)?/.*", headers)
+
+
+def test_the_wheel_needs_no_newer_libgcc_than_such_systems_have():
+    files = Path(qlinear.__file__).parent.rglob("*.so*")
+    headers = run("x86_64-conda-linux-gnu-objdump", "--private-headers", *files)
+    assert max(map(int, re.findall(r"\bGCC_(\d+)\.", headers))) <= 7
 
 
 def test_a_cmake_project_finds_the_client(unpacked, server, tmp_path):
