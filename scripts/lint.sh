@@ -12,12 +12,12 @@ tidy() {
     --extra-arg=-Wno-ignored-optimization-argument FILE "$@" 2> >(grep -v ' generated' >&2)
 }
 
-# clang does not know nvcc's flags or __ldca, and expects headers that this CUDA does not have.
+# clang does not know nvcc's flags or __ldca, and expects a header of cuRAND's. All inline assembly
+# looks alike to it.
 tidy_kernels() {
   local cuda=$build/toolchain/targets/x86_64-linux
-  echo 'template <typename T> __device__ T __ldca(const T*);' >"$tools/texture_fetch_functions.h"
-  touch "$tools/curand_mtgp32_kernel.h"
-  files '*.cu' | tidy -- -xcuda --cuda-host-only -nocudalib --cuda-path="$cuda" -std=c++20 -I. \
+  echo 'template <typename T> __device__ T __ldca(const T*);' >"$tools/curand_mtgp32_kernel.h"
+  files '*.cu' | tidy --checks=-bugprone-branch-clone -- -xcuda --cuda-host-only -nocudalib --cuda-path="$cuda" -std=c++20 -I. \
     -isystem "$cuda/include/cccl" -isystem "$tools" -Wno-unknown-cuda-version -DQLINEAR_ELEMENT=kU4
 }
 
