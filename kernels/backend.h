@@ -23,7 +23,7 @@ class Weights {
   const MatrixLayout& layout() const { return layout_; }
 
   // The most scratch memory that one input row of a product takes.
-  int64_t ScratchPerRow() const { return (int64_t{layout_.format.padded_columns()} + 1) * 4; }
+  int64_t ScratchPerRow() const { return (int64_t{layout_.format.padded_columns()} + 1) * 5; }
 
  private:
   MatrixLayout layout_;

@@ -9,15 +9,17 @@ endif()
 
 # Everything that runs without gRPC.
 add_library(qlinear_engine
-  checkpoint/checkpoint.cc checkpoint/config.cc checkpoint/gguf.cc checkpoint/layer_finder.cc
-  checkpoint/layer_tensors.cc checkpoint/pattern.cc
-  checkpoint/schemes/auto_round.cc checkpoint/schemes/awq.cc checkpoint/schemes/block_fp8.cc
-  checkpoint/schemes/compressed_tensors.cc checkpoint/schemes/deepspeed.cc
-  checkpoint/schemes/eetq.cc checkpoint/schemes/fpx.cc checkpoint/schemes/gguf_blocks.cc
-  checkpoint/schemes/gptq.cc checkpoint/schemes/mxfp4.cc checkpoint/schemes/scheme.cc
-  checkpoint/schemes/w4afp8.cc
-  model/block_finder.cc model/fingerprint.cc model/loader.cc model/model.cc model/model_types.cc
-  model/registry.cc model/sharding.cc
+  checkpoint/checkpoint.cc checkpoint/config.cc checkpoint/families.cc checkpoint/gguf.cc
+  checkpoint/layer_finder.cc checkpoint/layer_tensors.cc checkpoint/orientation.cc
+  checkpoint/pattern.cc checkpoint/tensor_names.cc checkpoint/tower.cc checkpoint/weight_files.cc
+  checkpoint/schemes/auto_round.cc checkpoint/schemes/awq.cc checkpoint/schemes/bitsandbytes.cc
+  checkpoint/schemes/choice.cc checkpoint/schemes/compressed_tensors.cc
+  checkpoint/schemes/deepspeed.cc checkpoint/schemes/eetq.cc checkpoint/schemes/fp8.cc
+  checkpoint/schemes/fpx.cc checkpoint/schemes/gguf_blocks.cc checkpoint/schemes/gguf_grids.cc
+  checkpoint/schemes/gptq.cc checkpoint/schemes/mlx.cc checkpoint/schemes/modelopt.cc
+  checkpoint/schemes/mxfp4.cc checkpoint/schemes/scheme.cc checkpoint/schemes/w4afp8.cc
+  model/block_finder.cc model/fingerprint.cc model/formula.cc model/inventory.cc model/loader.cc
+  model/model.cc model/registry.cc model/sharding.cc
   engine/call.cc engine/engine.cc engine/flight.cc engine/pass.cc)
 target_link_libraries(qlinear_engine
   PUBLIC qlinear_kernels qlinear_safetensors absl::flat_hash_map
@@ -44,10 +46,10 @@ if(NOT QLINEAR_SANITIZE)  # Sanitizers bring their own.
   target_link_libraries(qlinear_allocator INTERFACE PkgConfig::jemalloc)
 endif()
 
-add_executable(qlinear-server main.cc)
+add_executable(qlinear-server check.cc main.cc)
 target_link_libraries(qlinear-server PRIVATE qlinear_allocator qlinear_server)
 
 set_source_files_properties(main.cc options.cc rpc/inference_handlers.cc telemetry/metrics.cc
   PROPERTIES COMPILE_DEFINITIONS QLINEAR_VERSION="${PROJECT_VERSION}")
-# It runs once, and optimizing it takes long.
-set_source_files_properties(options.cc PROPERTIES COMPILE_OPTIONS -O0)
+# These run once, and optimizing them takes long.
+set_source_files_properties(check.cc options.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -8,7 +8,7 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data/checkpoints
 add_library(qlinear_test_support
   support/abuse.cc support/checkpoint_writer.cc support/files.cc support/gguf_writer.cc
   support/packers.cc support/process.cc support/random.cc support/raw_socket.cc
-  support/reference.cc support/server_process.cc)
+  support/reference.cc support/scaled_packers.cc support/server_process.cc)
 target_link_libraries(qlinear_test_support PUBLIC qlinear_format)
 target_include_directories(qlinear_test_support PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
@@ -24,6 +24,11 @@ function(add_test_program name folder)
 endfunction()
 
 add_test_program(qlinear-unit-tests unit qlinear_engine qlinear_net)
+if(QLINEAR_CUDA)
+  target_sources(qlinear-unit-tests PRIVATE unit/cuda/without_pools_test.cc)
+  target_link_libraries(qlinear-unit-tests PRIVATE CUDA::cudart_static)
+  target_link_options(qlinear-unit-tests PRIVATE LINKER:--wrap=cudaDeviceGetAttribute)
+endif()
 
 add_executable(qlinear-rigged-server integration/rigged_server.cc)
 target_link_libraries(qlinear-rigged-server PRIVATE qlinear_server)

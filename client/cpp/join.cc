@@ -13,7 +13,7 @@
 namespace qlinear {
 namespace {
 
-static_assert(v1::ACTIVATION_SILU - v1::ACTIVATION_IDENTITY == static_cast<int>(Activation::kSilu));
+static_assert(v1::Activation_MAX - v1::ACTIVATION_IDENTITY == static_cast<int>(Activation::kRelu2));
 
 void Expect(bool well_formed) {
   if (!well_formed) Fail(Code::kInternal, "a reply is malformed");

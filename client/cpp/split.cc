@@ -79,6 +79,7 @@ v1::Call SplitCall::Cut(int64_t first_row, int64_t rows) const {
   v1::FeedForwardRequest& piece = *call.mutable_feed_forward();
   fill(whole, piece);
   piece.set_block(whole.block());
+  if (whole.has_clamp()) *piece.mutable_clamp() = whole.clamp();
   *piece.mutable_expert_ids() = cut(whole.expert_ids());
   *piece.mutable_expert_weights() = cut(whole.expert_weights());
   return call;

@@ -38,6 +38,9 @@ nb::object FieldValue(const Message& message, const FieldDescriptor* field) {
     case FieldDescriptor::CPPTYPE_INT32: return nb::cast(reflection.GetInt32(message, field));
     case FieldDescriptor::CPPTYPE_INT64: return nb::cast(reflection.GetInt64(message, field));
     case FieldDescriptor::CPPTYPE_UINT64: return nb::cast(reflection.GetUInt64(message, field));
+    case FieldDescriptor::CPPTYPE_ENUM: return nb::cast(reflection.GetEnumValue(message, field));
+    case FieldDescriptor::CPPTYPE_FLOAT: return nb::cast(reflection.GetFloat(message, field));
+    case FieldDescriptor::CPPTYPE_MESSAGE: return ToPython(reflection.GetMessage(message, field));
     case FieldDescriptor::CPPTYPE_DOUBLE: return nb::cast(reflection.GetDouble(message, field));
     case FieldDescriptor::CPPTYPE_STRING: return nb::cast(reflection.GetString(message, field));
     default: return nb::none();

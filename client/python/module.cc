@@ -49,10 +49,15 @@ nb::object Gemv(Session& session, const std::vector<std::string>& layers, const 
 
 nb::object FeedForward(Session& session, const std::string& block,
                        const std::optional<Vector<int32_t>>& expert_ids,
-                       const Floats& expert_weights, const Common& common,
-                       std::optional<nb::callable> done) {
+                       const Floats& expert_weights, const std::tuple<int, float, float>& clamp,
+                       const Common& common, std::optional<nb::callable> done) {
   v1::FeedForwardRequest request;
   request.set_block(block);
+  if (const auto& [kind, limit, alpha] = clamp; kind != v1::CLAMP_KIND_UNSPECIFIED) {
+    request.mutable_clamp()->set_kind(static_cast<v1::ClampKind>(kind));
+    request.mutable_clamp()->set_limit(limit);
+    request.mutable_clamp()->set_alpha(alpha);
+  }
   CopyVector(expert_ids, *request.mutable_expert_ids());
   CopyVector(expert_weights, *request.mutable_expert_weights());
   return Compute<v1::FeedForwardResponse>(
@@ -124,7 +129,7 @@ void Define(nb::module_& module) {
       .def("__init__", Open, plain, plain, optional, plain, plain, plain, visit)
       .def("close", &Session::Close)
       .def("gemv", Gemv, plain, plain, optional, visit)
-      .def("feed_forward", FeedForward, plain, optional, optional, plain, optional, visit)
+      .def("feed_forward", FeedForward, plain, optional, optional, plain, plain, optional, visit)
       .def("dequantize", Dequantize, plain, plain, plain, plain, plain, optional, visit)
       .def("list_layers", ListLayers, visit)
       .def("list_models", ListModels, visit)

@@ -15,7 +15,6 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index) : device_(Device::Describe(index)) {
-    device_.MakeCurrent();
     cudaDeviceProp properties{};
     Check(cudaGetDeviceProperties(&properties, index), "describe the device");
     hardware_ = properties.name;

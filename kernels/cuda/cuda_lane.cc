@@ -61,7 +61,7 @@ const StageJob& CudaLane::StageOnce(const CudaWeights& weights, const InputRows&
   for (size_t i = 0; i < stages_.size(); ++i) {
     const StageJob& other = stages_[i];
     if (other.input == input && other.operand == job.operand && other.columns == job.columns &&
-        other.padded_columns == job.padded_columns &&
+        other.padded_columns == job.padded_columns && other.has_sums == job.has_sums &&
         stage_layouts_[i]->position_of_column == weights.layout().position_of_column) {
       return other;
     }

@@ -28,17 +28,20 @@ PinnedMemory AllocatePinned(int64_t bytes) {
   return PinnedMemory(static_cast<uint8_t*>(memory));
 }
 
-void PoolReleaser::operator()(uint8_t* memory) const {
+void DeviceReleaser::operator()(uint8_t* memory) const {
   cudaSetDevice(device);
-  cudaFreeAsync(memory, cudaStreamPerThread);
+  pooled ? cudaFreeAsync(memory, cudaStreamPerThread) : cudaFree(memory);
   cudaStreamSynchronize(cudaStreamPerThread);  // Lets the pool hand the memory back.
 }
 
 DeviceMemory AllocateOnDevice(int64_t bytes, const void* contents) {
-  PoolReleaser releaser;
+  DeviceReleaser releaser;
   Check(cudaGetDevice(&releaser.device), "find the current device");
+  Check(cudaDeviceGetAttribute(&releaser.pooled, cudaDevAttrMemoryPoolsSupported, releaser.device),
+        "ask for memory pools");
   void* address = nullptr;
-  Check(cudaMallocAsync(&address, bytes, cudaStreamPerThread),
+  Check(releaser.pooled ? cudaMallocAsync(&address, bytes, cudaStreamPerThread)
+                        : cudaMalloc(&address, bytes),
         fmt::format("allocate {} bytes", bytes));
   DeviceMemory memory(static_cast<uint8_t*>(address), releaser);
   Check(cudaStreamSynchronize(cudaStreamPerThread), "allocate");

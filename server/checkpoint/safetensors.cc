@@ -6,7 +6,6 @@
 #include <array>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <set>
 #include <string>
 #include <utility>
 
@@ -19,7 +18,6 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr int64_t kLengthBytes = 8;
-constexpr int64_t kMaxJsonBytes = 100'000'000;
 
 int BitsOf(const Tensor& tensor) {
   static const std::map<std::string, int> kBits = {
@@ -84,35 +82,6 @@ int64_t ReadHeaderLength(const File& file) {
   return length;
 }
 
-void Merge(Tensors from, Tensors& into) {
-  for (auto& [name, tensor] : from) AddTensor(std::move(tensor), into);
-}
-
-Tensors OpenIndexed(const fs::path& index_path, const Root& root) {
-  const File file(index_path, root);
-  if (file.size() > kMaxJsonBytes) file.Refuse("too large for an index");
-  std::map<std::string, std::string> file_of_tensor;
-  try {
-    json::parse(file.ReadText(0, file.size())).at("weight_map").get_to(file_of_tensor);
-  } catch (const json::exception& error) {
-    file.Refuse("expected a weight_map from tensors to files: {}", error.what());
-  }
-
-  std::map<std::string, Tensors> shards;
-  Tensors tensors;
-  for (const auto& [name, shard_name] : file_of_tensor) {
-    const auto [shard, is_new] = shards.try_emplace(shard_name);
-    if (is_new) shard->second = OpenSafetensors(index_path.parent_path() / shard_name, root);
-    auto entry = shard->second.extract(name);
-    if (!entry)
-      file.Refuse("tensor {:?} is not in {:?}, where the index puts it", name, shard_name);
-    tensors.insert(std::move(entry));
-  }
-  // Transformers loads what the index forgot, too.
-  for (auto& [name, rest] : shards) tensors.merge(rest);
-  return tensors;
-}
-
 }  // namespace
 
 Tensors OpenSafetensors(const fs::path& path, const Root& root) {
@@ -144,24 +113,6 @@ Tensors OpenSafetensors(const fs::path& path, const Root& root) {
     file->Refuse("the header is not JSON: {}", error.what());
   }
   CheckCoverage(*file, tensors, data_start);
-  return tensors;
-}
-
-Tensors OpenSafetensorsFolder(const fs::path& folder, const Root& root) {
-  const auto first_or = [&](const char* usual, const char* suffix) {
-    return fs::exists(folder / usual) ? std::vector{folder / usual} : FilesEndingIn(folder, suffix);
-  };
-  const std::vector<fs::path> indexes =
-      first_or("model.safetensors.index.json", ".safetensors.index.json");
-  if (indexes.size() == 1) return OpenIndexed(indexes.front(), root);
-
-  std::set<fs::path> paths;
-  for (const fs::path& path : first_or("model.safetensors", ".safetensors")) {
-    if (paths.contains(path)) continue;
-    for (const fs::path& part : AllPartsOf(path)) paths.insert(part);
-  }
-  Tensors tensors;
-  for (const fs::path& path : paths) Merge(OpenSafetensors(path, root), tensors);
   return tensors;
 }
 

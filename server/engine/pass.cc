@@ -158,8 +158,8 @@ void Pass::Route() {
 
   for (int slot = 0; slot < slots; ++slot) {
     const auto [expert, term] = choices_[slot];
-    const Mlp* mlp = &operation().block->mlps[expert];
-    terms_[term].row = mlp->up->weights != nullptr ? slot : -1;
+    const Mlp* mlp = expert < 0 ? nullptr : &operation().block->mlps[expert];
+    terms_[term].row = mlp != nullptr && mlp->up->weights != nullptr ? slot : -1;
     if (terms_[term].row < 0) continue;
     picks[slot] = term / top_k;
     if (visits_.empty() || visits_.back().mlp != mlp) {

@@ -57,7 +57,8 @@ v1::Activation ReadActivation(const oip::ModelInferRequest& request) {
   if (found == request.parameters().end()) return activation;
   const std::string& name = found->second.string_param();
   Require(v1::Activation_Parse("ACTIVATION_" + absl::AsciiStrToUpper(name), &activation),
-          "expected an activation of identity, relu, gelu, gelu_tanh or silu, found {}",
+          "expected an activation of identity, relu, gelu, gelu_tanh, silu, quick_gelu or relu2, "
+          "found {}",
           Quoted(name));
   return activation;
 }

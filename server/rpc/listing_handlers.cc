@@ -34,10 +34,16 @@ v1::ListLayersResponse ListLayers(Rpc& rpc, const v1::ListLayersRequest& request
     info.set_name(block.name);
     info.set_out_features(block.out_features());
     info.set_in_features(block.in_features());
-    info.set_intermediate_features(block.intermediate_features());
+    info.set_intermediate_features(block.width);
     info.set_experts(block.routed ? static_cast<int>(block.mlps.size()) : 0);
     info.set_gated(block.gating != Gating::kNone);
     info.set_activation(block.FormulaName());
+    const auto [kind, limit, alpha] = block.formula.value_or(GateFormula()).clamp;
+    if (kind == ClampKind::kNone) continue;
+    v1::Clamp& clamp = *info.mutable_clamp();
+    clamp.set_kind(static_cast<v1::ClampKind>(v1::CLAMP_KIND_NONE + static_cast<int>(kind)));
+    clamp.set_limit(limit);
+    clamp.set_alpha(alpha);
   }
   return response;
 }

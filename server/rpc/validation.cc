@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "proto/wire.h"
@@ -19,6 +20,8 @@ std::optional<Activation> ReadActivation(v1::Activation activation) {
     case v1::ACTIVATION_GELU: return Activation::kGelu;
     case v1::ACTIVATION_GELU_TANH: return Activation::kGeluTanh;
     case v1::ACTIVATION_SILU: return Activation::kSilu;
+    case v1::ACTIVATION_QUICK_GELU: return Activation::kQuickGelu;
+    case v1::ACTIVATION_RELU2: return Activation::kRelu2;
     default:
       Fail(Code::kInvalidArgument, "expected an activation from 0 to {}, found {}",
            static_cast<int>(v1::Activation_MAX), static_cast<int>(activation));
@@ -81,16 +84,36 @@ int64_t ReadGemv(const v1::GemvRequest& request, Call& call) {
   return ReadInput(request.input(), request.output_dtype(), call);
 }
 
-GateFormula ChooseFormula(const Block& block, std::optional<Activation> asked) {
-  if (!asked) {
-    Require(block.formula.has_value(),
-            "expected an activation, because the formula of {:?} is unknown for this type of model",
-            block.name);
-    return *block.formula;
+std::optional<Clamp> ReadClamp(const v1::Clamp& clamp) {
+  const bool has_limit = clamp.kind() > v1::CLAMP_KIND_NONE;
+  const bool has_alpha = clamp.kind() == v1::CLAMP_KIND_SWIGLU;
+  Require(v1::ClampKind_IsValid(clamp.kind()), "expected a clamp's kind from 0 to {}, found {}",
+          static_cast<int>(v1::ClampKind_MAX), static_cast<int>(clamp.kind()));
+  for (const auto& [name, value, is_needed] :
+       {std::tuple("limit", clamp.limit(), has_limit), {"alpha", clamp.alpha(), has_alpha}}) {
+    Require(is_needed ? value > 0 && std::isfinite(value) : value == 0,
+            "expected {} {} for this kind of clamp, found {}", is_needed ? "a positive" : "no",
+            name, value);
   }
-  Require(!block.formula || block.formula->clamp == 0,
-          "expected no activation, because {:?} is a clamped SwiGLU", block.name);
-  return {*asked};
+  if (clamp.kind() == v1::CLAMP_KIND_UNSPECIFIED) return std::nullopt;
+  return Clamp{static_cast<ClampKind>(clamp.kind() - v1::CLAMP_KIND_NONE), clamp.limit(),
+               clamp.alpha()};
+}
+
+GateFormula ChooseFormula(const Block& block, std::optional<Activation> activation,
+                          std::optional<Clamp> asked_clamp) {
+  const GateFormula own = block.formula.value_or(GateFormula());
+  const Clamp clamp = asked_clamp.value_or(own.clamp);
+  Require(clamp.kind == ClampKind::kNone || block.gating != Gating::kNone,
+          "expected no clamp, because {:?} has no gate", block.name);
+  if (clamp.kind == ClampKind::kSwiglu) {
+    Require(!activation, "expected no activation, because {:?} is a clamped SwiGLU", block.name);
+    return {.clamp = clamp};
+  }
+  Require(activation || (block.formula && own.clamp.kind != ClampKind::kSwiglu),
+          "expected an activation, because that of {:?} is unknown for this type of model",
+          block.name);
+  return {activation.value_or(own.activation), clamp};
 }
 
 void ReadRouting(const v1::FeedForwardRequest& request, int64_t rows, Call& call) {
@@ -112,8 +135,8 @@ void ReadRouting(const v1::FeedForwardRequest& request, int64_t rows, Call& call
          call.operation.top_k);
   }
   for (const int32_t id : ids) {
-    Require(id >= 0 && id < std::ssize(block.mlps), "expected expert_ids from 0 to {}, found {}",
-            block.mlps.size() - 1, id);
+    Require(id >= -1 && id < std::ssize(block.mlps),
+            "expected expert_ids of -1, or from 0 to {}, found {}", block.mlps.size() - 1, id);
   }
   call.expert_ids = {ids.data(), ids.data() + ids.size()};
   call.expert_weights = {weights.data(), weights.data() + weights.size()};
@@ -122,7 +145,8 @@ void ReadRouting(const v1::FeedForwardRequest& request, int64_t rows, Call& call
 int64_t ReadFeedForward(const v1::FeedForwardRequest& request, Call& call) {
   const Block& block = call.model->GetBlock(request.block());
   call.operation.block = &block;
-  call.operation.formula = ChooseFormula(block, ReadActivation(request.activation()));
+  call.operation.formula =
+      ChooseFormula(block, ReadActivation(request.activation()), ReadClamp(request.clamp()));
   const int64_t rows = ReadInput(request.input(), request.output_dtype(), call);
   ReadRouting(request, rows, call);
   return rows;

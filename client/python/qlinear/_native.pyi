@@ -27,6 +27,7 @@ class Session:
         block: str,
         expert_ids: Array | None,
         expert_weights: Array | None,
+        clamp: tuple[int, float, float],
         common: Common,
         done: Done | None,
         /,

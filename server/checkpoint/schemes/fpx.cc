@@ -71,6 +71,7 @@ Element ElementOf(const Config& config) {
 }  // namespace
 
 LayerReader FpxScheme(const Config& config) {
+  ExpectKnownKeys(config, {"exponent_bits", "mantissa_bits", "layout"});
   const Element element = ElementOf(config);
   const auto layout = config["layout"].As<std::string>();
   if (layout != "plain" && layout != "prepacked") {
