@@ -128,3 +128,5 @@ if __name__ == "__main__":
     if arguments != {"--lock"} and not (arguments and arguments <= set(GROUPS)):
         sys.exit(f"{__doc__}\nThe groups are {', '.join(GROUPS)}.")
     asyncio.run(lock() if arguments == {"--lock"} else install(arguments))
+    # rattler's threads may still be calling into Python, and crash it if it shuts down under them.
+    os._exit(0)
