@@ -27,7 +27,7 @@ foreach(element U2 U3 U4 U5 U6 U8 E2M1 E2M2 E2M3 E3M2 E4M3
 endforeach()
 
 target_sources(qlinear_kernels PRIVATE
-  cuda/cuda_backend.cc cuda/cuda_lane.cc cuda/cuda_weights.cc cuda/launch_plan.cc cuda/runtime.cc
-  cuda/uploader.cc)
+  cuda/cuda_backend.cc cuda/cuda_lane.cc cuda/cuda_weights.cc cuda/launch_plan.cc
+  cuda/registration.cc cuda/runtime.cc cuda/uploader.cc)
 # The static runtime lets one binary start with or without a driver.
 target_link_libraries(qlinear_kernels PRIVATE qlinear_gpu_code CUDA::cudart_static)

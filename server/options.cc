@@ -105,6 +105,9 @@ ServerOptions ParseCommandLine(int argc, char** argv) {
   app.add_option("--device", options.device, "auto, cpu or cuda[:N]");
   app.add_option("--listen", options.listen, "gRPC: HOST:PORT or unix:PATH");
   app.add_option("--http-listen", options.http_listen, "/metrics, /healthz and /readyz");
+  app.add_flag_callback(
+      "--no-shared-memory", [&] { options.shared_memory = false; },
+      "Keep clients on this machine on gRPC too");
   app.add_option("--log-format", options.log_format)->check(CLI::IsMember({"text", "json"}));
   AddAccessFlags(*app.add_option_group("Access"), options.access);
   AddLimitFlags(*app.add_option_group("Limits"), options);

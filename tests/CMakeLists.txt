@@ -23,7 +23,7 @@ function(add_test_program name folder)
     PROPERTIES LABELS ${folder} TIMEOUT 600)
 endfunction()
 
-add_test_program(qlinear-unit-tests unit qlinear_engine qlinear_net)
+add_test_program(qlinear-unit-tests unit qlinear_calls qlinear_client_tools qlinear_net)
 if(QLINEAR_CUDA)
   target_sources(qlinear-unit-tests PRIVATE unit/cuda/without_pools_test.cc)
   target_link_libraries(qlinear-unit-tests PRIVATE CUDA::cudart_static)
@@ -36,6 +36,10 @@ add_test_program(qlinear-integration-tests integration
   qlinear_client_tools qlinear_kernels qlinear_standard_protos)
 target_sources(qlinear-integration-tests PRIVATE integration/harness.cc)
 add_dependencies(qlinear-integration-tests qlinear qlinear-server qlinear-rigged-server)
+# Their clients move to shared memory, so they run again with servers that offer none.
+gtest_discover_tests(qlinear-integration-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+  NO_PRETTY_VALUES TEST_PREFIX grpc. TEST_FILTER -SharedMemory*
+  PROPERTIES LABELS integration TIMEOUT 600 ENVIRONMENT QLINEAR_TEST_GRPC=1)
 
 add_executable(qlinear-soak soak/soak.cc)
 target_link_libraries(qlinear-soak PRIVATE CLI11::CLI11 qlinear_client_tools qlinear_test_support)
@@ -44,7 +48,7 @@ add_test(NAME ShortSoak COMMAND qlinear-soak --calls $<IF:$<BOOL:${QLINEAR_SANIT
 set_tests_properties(ShortSoak PROPERTIES RUN_SERIAL ON)
 
 # Without libFuzzer they cannot be linked, but the linters still need their flags.
-foreach(name checkpoint request)
+foreach(name checkpoint request shared_memory)
   if(QLINEAR_SANITIZE MATCHES fuzzer)
     add_executable(qlinear-fuzz-${name} fuzz/${name}.cc)
     target_link_options(qlinear-fuzz-${name} PRIVATE -fsanitize=fuzzer)

@@ -62,6 +62,11 @@ class CommandLine {
         ->check(CLI::Range(1e-6, 1e6));
     app_.add_flag("--wait", client.retry, "Keep trying while the server is away or loading");
     app_.add_flag("--unary", client.unary, "One RPC for each call, instead of the Compute stream");
+    AddChoice(app_, "--transport", client.transport,
+              "auto shares memory with a server on this machine",
+              {{"auto", Transport::kAuto},
+               {"grpc", Transport::kGrpc},
+               {"shared-memory", Transport::kSharedMemory}});
     add_file("--token-file", "Its first token is the bearer token",
              [&client](const std::string& path) {
                client.token = TokenFile::ParseStrictly(ReadSmallFile(path), path).tokens.front();

@@ -22,7 +22,7 @@ CudaLane::CudaLane(const Device& device, LaneOptions options)
     : device_(device),
       pinned_(AllocatePinned(options.bytes)),
       on_device_(AllocateOnDevice(options.bytes)),
-      stream_(NewStream(options.urgent)) {
+      stream_(NewStream(static_cast<int>(options.priority))) {
   shared_ = Arena({pinned_.get(), static_cast<size_t>(options.bytes)});
   scratch_ = Arena({on_device_.get(), static_cast<size_t>(options.bytes)});
 }

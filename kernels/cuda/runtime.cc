@@ -1,5 +1,7 @@
 #include "kernels/cuda/runtime.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace qlinear::cuda {
@@ -12,12 +14,13 @@ void Check(cudaError_t result, std::string_view action) {
        "CUDA failed to {}: {}", action, cudaGetErrorString(result));
 }
 
-Stream NewStream(bool urgent) {
+Stream NewStream(int rank) {
   int lowest = 0;
   int highest = 0;
   Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "list stream priorities");
   cudaStream_t stream = nullptr;
-  Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? highest : lowest),
+  Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                     std::min(highest + rank, lowest)),
         "create a stream");
   return Stream(stream);
 }

@@ -20,7 +20,8 @@ struct Releaser {
 };
 
 using Stream = std::unique_ptr<CUstream_st, Releaser<cudaStreamDestroy>>;
-Stream NewStream(bool urgent);
+// Rank 0 has the highest priority.
+Stream NewStream(int rank);
 
 // Host memory that kernels reach under the same address.
 using PinnedMemory = std::unique_ptr<uint8_t, Releaser<cudaFreeHost>>;

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "server/checkpoint/gguf.h"
-#include "server/checkpoint/unpack.h"
 #include "server/checkpoint/weight_files.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {

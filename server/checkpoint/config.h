@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/checkpoint/file.h"
+#include "storage/file.h"
 
 namespace qlinear {
 

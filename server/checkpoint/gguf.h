@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "server/checkpoint/config.h"
-#include "server/checkpoint/tensor.h"
+#include "storage/tensor.h"
 
 namespace qlinear {
 

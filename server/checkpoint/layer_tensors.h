@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/checkpoint/tensor.h"
+#include "storage/tensor.h"
 
 namespace qlinear {
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "server/checkpoint/tensor.h"
 #include "server/checkpoint/tower.h"
+#include "storage/tensor.h"
 
 namespace qlinear {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/checkpoint/tensor.h"
+#include "storage/tensor.h"
 
 namespace qlinear {
 

@@ -14,7 +14,7 @@
 
 #include "server/checkpoint/gguf.h"
 #include "server/checkpoint/pattern.h"
-#include "server/checkpoint/safetensors.h"
+#include "storage/safetensors.h"
 
 namespace qlinear {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "server/checkpoint/tensor.h"
+#include "storage/tensor.h"
 
 namespace qlinear {
 

@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <cctype>
 #include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/thread_pool.h"
 #include "kernels/format/quantizer.h"
 #include "server/checkpoint/checkpoint.h"
@@ -60,14 +60,14 @@ class Progress {
   static constexpr int64_t kMaxBytesInProgress = 768 * kMiB;
 
   void Begin(int64_t bytes) {
-    std::unique_lock lock(mutex_);
-    room_.wait(lock,
-               [&] { return in_progress_ == 0 || in_progress_ + bytes <= kMaxBytesInProgress; });
+    Lock lock(mutex_);
+    while (in_progress_ > 0 && in_progress_ + bytes > kMaxBytesInProgress)
+      room_.wait(lock.native());
     in_progress_ += bytes;
   }
 
   void End(int64_t stored_bytes, int64_t working_bytes) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     in_progress_ -= working_bytes;
     done_ += stored_bytes;
     room_.notify_all();
@@ -79,10 +79,10 @@ class Progress {
 
   std::string model_;
   int64_t total_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable room_;
-  int64_t in_progress_ = 0;
-  int64_t done_ = 0;
+  int64_t in_progress_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t done_ ABSL_GUARDED_BY(mutex_) = 0;
   Time last_report_ = Clock::now();
 };
 

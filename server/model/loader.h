@@ -7,8 +7,8 @@
 
 #include "base/machine.h"
 #include "kernels/backend.h"
-#include "server/checkpoint/file.h"
 #include "server/model/model.h"
+#include "storage/file.h"
 
 namespace qlinear {
 

@@ -1,7 +1,7 @@
 // Checkpoints that the upstream tools packed, against those tools' own results.
 #include "base/names.h"
 #include "client/cli/tensor_file.h"
-#include "server/checkpoint/safetensors.h"
+#include "storage/safetensors.h"
 #include "tests/integration/cluster.h"
 
 namespace qlinear::test {

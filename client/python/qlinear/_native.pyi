@@ -17,6 +17,7 @@ class Session:
         timeout: float,
         retry: bool,
         pin: bool,
+        transport: int,
         /,
     ) -> None: ...
     def close(self) -> None: ...

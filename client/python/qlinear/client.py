@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 Activation: TypeAlias = Literal[
     "identity", "relu", "gelu", "gelu_tanh", "silu", "quick_gelu", "relu2"
 ]
+Transport: TypeAlias = Literal["auto", "grpc", "shared-memory"]
 T = TypeVar("T")
 X = TypeVar("X", bound="Array | torch.Tensor")
 
@@ -73,6 +74,7 @@ class Client:
 
     A list of addresses names a model's shards. Each may name replicas, by DNS or with commas.
     The client keeps to one version of a model while any replica has it, or with `pin` for life.
+    Its calls to a server on this machine go through shared memory, unless `transport` is "grpc".
 
     An input is a NumPy array or a PyTorch tensor of [..., K]. Its result is of the same kind, on
     the same device. A call releases the GIL while it waits.
@@ -87,9 +89,19 @@ class Client:
         timeout: float = 60,
         retry: bool = True,
         pin: bool = False,
+        transport: Transport = "auto",
     ) -> None:
+        transports = get_args(Transport)
+        if transport not in transports:
+            raise ValueError(f"expected a transport of {list(transports)}, found {transport!r}")
         self._session = _native.Session(
-            _listed(address), token.strip(), astuple(tls) if tls else None, timeout, retry, pin
+            _listed(address),
+            token.strip(),
+            astuple(tls) if tls else None,
+            timeout,
+            retry,
+            pin,
+            transports.index(transport),
         )
 
     def close(self) -> None:

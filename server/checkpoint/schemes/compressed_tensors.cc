@@ -9,7 +9,7 @@
 
 #include "server/checkpoint/pattern.h"
 #include "server/checkpoint/schemes/scheme.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {

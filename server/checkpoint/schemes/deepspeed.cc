@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "server/checkpoint/schemes/scheme.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {

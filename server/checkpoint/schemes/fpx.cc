@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "server/checkpoint/schemes/scheme.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "server/checkpoint/pattern.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {

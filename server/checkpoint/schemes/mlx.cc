@@ -3,7 +3,7 @@
 
 #include "base/names.h"
 #include "server/checkpoint/schemes/scheme.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/names.h"
 #include "server/checkpoint/pattern.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 
