@@ -184,8 +184,7 @@ void Job::Conclude(Reply& reply) {
     return AttemptOnce([at = Clock::now() + *pause] { return Clock::now() >= at; }, absl::OkStatus);
   }
   // The whole call may pass where its pieces did not, and its error speaks of the caller's rows.
-  const bool is_refusal = absl::IsResourceExhausted(status) || absl::IsInvalidArgument(status) ||
-                          absl::IsOutOfRange(status);
+  const bool is_refusal = absl::IsResourceExhausted(status) || absl::IsInvalidArgument(status);
   if (is_refusal && std::exchange(is_pipelined_, false)) return Attempt();
   Reply failure = Reply::Failure(retry_.Explain(status));
   done_(failure);

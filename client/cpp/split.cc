@@ -1,9 +1,24 @@
 #include "client/cpp/split.h"
 
 #include <algorithm>
+#include <charconv>
 #include <utility>
 
 namespace qlinear {
+namespace {
+
+// The server counts rows from the start of a piece, and the caller from the start of its call.
+void Renumber(int64_t first_row, std::string& message) {
+  constexpr std::string_view kBefore = "input row ";
+  const size_t found = message.find(kBefore);
+  if (found == std::string::npos) return;
+  const char* digits = &message[found + kBefore.size()];
+  int row = 0;
+  const char* end = std::from_chars(digits, message.data() + message.size(), row).ptr;
+  message.replace(found + kBefore.size(), end - digits, std::to_string(first_row + row));
+}
+
+}  // namespace
 
 int64_t CountRows(const v1::Call& call, std::span<const uint8_t> input) {
   const v1::Tensor& tensor = InputOf(call);
@@ -59,18 +74,13 @@ SplitCall::Piece SplitCall::Cut(int64_t first_row, int64_t rows) const {
 
 std::optional<Reply> SplitCall::Add(int64_t first_row, Reply& piece) {
   const Lock lock(mutex_);
-  if (!has_failed_ && piece.ok()) {
-    if (const absl::Status status = Catch([&] {
-          mutex_.AssertHeld();
-          Place(first_row, piece);
-        });
-        !status.ok()) {
-      piece = Reply::Failure(status);
-    }
-  }
+  const absl::Status status = Catch([&] {
+    mutex_.AssertHeld();
+    if (!has_failed_ && piece.ok()) Place(first_row, piece);
+  });
+  if (!status.ok()) piece = Reply::Failure(status);
   if (!piece.ok() && !std::exchange(has_failed_, true)) {
-    if (first_row > 0 && piece.code() == Code::kOutOfRange)
-      *piece.result.mutable_message() += fmt::format(", counting from row {}", first_row);
+    if (piece.code() == Code::kOutOfRange) Renumber(first_row, *piece.result.mutable_message());
     reply_ = std::move(piece);
   }
   const bool is_over = --open_pieces_ == 0 && (has_failed_ || sent_rows_ == whole_.rows);

@@ -24,8 +24,8 @@ class Budget {
  public:
   using Charge = std::unique_ptr<Budget, Refund>;
 
-  // In place of a limit: it gets no more once it has what its parent has left. However many take
-  // all that they can, as much is then free as each of them has.
+  // In place of a limit: it gets no more once it has twice what its parent has left. However many
+  // take all that they can, they leave room for a newcomer.
   static constexpr int64_t kFairShare = 0;
 
   Budget(const char* name, int64_t limit, Budget* parent = nullptr)
@@ -46,8 +46,9 @@ class Budget {
   Charge Reserve(int64_t bytes, Portion portion) {
     Charge charge = Record(bytes);
     for (const Budget* budget = this; budget != nullptr; budget = budget->parent_) {
-      const int64_t limit = budget->limit_ == kFairShare ? budget->parent_->Left(portion) + bytes
-                                                         : budget->limit(portion);
+      const int64_t limit = budget->limit_ == kFairShare
+                                ? 2 * budget->parent_->Left(portion) + bytes
+                                : budget->limit(portion);
       if (budget->used_ <= limit) continue;
       Fail(Code::kResourceExhausted,
            "{} is at its limit of {} bytes in flight, and the call needs {}", budget->name_, limit,

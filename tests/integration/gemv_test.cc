@@ -90,7 +90,7 @@ TEST_P(GemvTest, AnErrorInALongCallNamesTheCallersRow) {
   };
   EXPECT_THAT(overflow_in_last_of(1000), FailsWith(Code::kOutOfRange, "input row 999 is"));
   EXPECT_THAT(overflow_in_last_of(kMaxRows + 3),
-              FailsWith(Code::kOutOfRange, "row 2 is too large for F16, counting from row 4096"));
+              FailsWith(Code::kOutOfRange, "input row 4098 is too large for F16"));
 }
 
 TEST_P(GemvTest, CallsAfterOneThatClaimsToBeAloneAreStillAnswered) {

@@ -5,8 +5,8 @@
 namespace qlinear::test {
 namespace {
 
-constexpr const char* kShared = R"(transport="shared_memory")";
-constexpr const char* kGrpc = R"(transport="grpc")";
+constexpr const char* kShared = R"(rpc="Compute.Gemv",transport="shared_memory")";
+constexpr const char* kGrpc = R"(rpc="Compute.Gemv",transport="grpc")";
 
 ClientOptions Over(Transport transport, ClientOptions options) {
   options.transport = transport;

@@ -100,8 +100,8 @@ TEST(HeapTest, BuffersNeverOverlapAndAllComesBack) {
   EXPECT_TRUE(heap->Take(shm::kBytes - sizeof(shm::Control), shm::kBytes));
 }
 
-TEST(BudgetTest, GreedyClientsLeaveAsMuchAsEachOfThemHas) {
-  Budget server("the server", 1000);
+TEST(BudgetTest, GreedyClientsGetEqualSharesAndLeaveRoom) {
+  Budget server("the server", 700);
   Accounts accounts(server);
   const std::array clients{accounts.Of("a"), accounts.Of("b"), accounts.Of("c")};
   EXPECT_EQ(accounts.Of("a"), clients[0]);
@@ -111,8 +111,8 @@ TEST(BudgetTest, GreedyClientsLeaveAsMuchAsEachOfThemHas) {
       charges.push_back(clients[i % 3]->budget.Reserve(1, Portion::kAll));
     }).IgnoreError();
   }
-  for (const auto& client : clients) EXPECT_NEAR(client->budget.used(), 250, 1);
-  EXPECT_NO_THROW(accounts.Of("polite")->budget.Reserve(200, Portion::kAll));
+  for (const auto& client : clients) EXPECT_NEAR(client->budget.used(), 200, 2);
+  EXPECT_NO_THROW(accounts.Of("polite")->budget.Reserve(90, Portion::kAll));
 }
 
 }  // namespace

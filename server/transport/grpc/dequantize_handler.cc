@@ -46,9 +46,14 @@ class DequantizeHandler final : public Handler {
     while (!work_->is_done() && parts_.size() + rpc_.unsent_messages() < kMessagesAtOnce) {
       if (rpc_.cancelled()) Fail(Code::kCancelled, "the caller has gone");
       const Dequantization::Rows rows = work_->NextPart();
-      Part& part = parts_.emplace_back(
-          Part{work_->Describe(rows),
-               rpc_.budget().Reserve(work_->BytesOf(rows), Portion::kThreeQuarters)});
+      const bool has_earlier = parts_.size() + rpc_.unsent_messages() > 0;
+      Budget::Charge charge;
+      const absl::Status room = Catch([&, bytes = work_->BytesOf(rows)] {
+        charge = rpc_.budget().Reserve(bytes, Portion::kThreeQuarters);
+      });
+      if (!room.ok() && has_earlier) return;  // They make room when they have left.
+      ThrowIfError(room);
+      Part& part = parts_.emplace_back(Part{work_->Describe(rows), std::move(charge)});
       work_->DecodeNext(rpc_.server().engine, part.response,
                         [this, &part, rpc = rpc_.shared_from_this()](const absl::Status& status) {
                           rpc->Attempt([&] { OnDecoded(part, status); });
