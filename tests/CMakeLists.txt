@@ -43,7 +43,11 @@ gtest_discover_tests(qlinear-integration-tests DISCOVERY_MODE PRE_TEST DISCOVERY
 
 add_executable(qlinear-soak soak/soak.cc)
 target_link_libraries(qlinear-soak PRIVATE CLI11::CLI11 qlinear_client_tools qlinear_test_support)
-add_test(NAME ShortSoak COMMAND qlinear-soak --calls $<IF:$<BOOL:${QLINEAR_SANITIZE}>,2000,30000>)
+set(soak_calls 30000)
+if(QLINEAR_SANITIZE)
+  set(soak_calls 2000)
+endif()
+add_test(NAME ShortSoak COMMAND qlinear-soak --calls ${soak_calls})
 # Among its strangers, a new connection has only a short time to show its token.
 set_tests_properties(ShortSoak PROPERTIES RUN_SERIAL ON)
 
