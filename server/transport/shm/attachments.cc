@@ -7,11 +7,12 @@ namespace qlinear::shm {
 Attachments::Attachments(const Service& service, bool offered)
     : service_(service),
       offered_(offered),
-      budget_("shared memory", service.budget.limit() / 2, &service.budget) {}
+      // It gets three quarters of this, as all but decode calls do.
+      budget_("shared memory", CeilDiv<int64_t>(service.budget.limit(), 6) * 4, &service.budget) {}
 
 Budget::Charge Attachments::Reserve() {
   if (!offered_) Fail(Code::kUnimplemented, "the server runs with --no-shared-memory");
-  return budget_.Reserve(kBytes, Portion::kAll);
+  return budget_.Reserve(kBytes, Portion::kThreeQuarters);
 }
 
 std::weak_ptr<Attachment> Attachments::Attach(Budget::Charge charge, const Descriptor& memory,
