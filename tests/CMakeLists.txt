@@ -12,6 +12,12 @@ add_library(qlinear_test_support
 target_link_libraries(qlinear_test_support PUBLIC qlinear_format)
 target_include_directories(qlinear_test_support PUBLIC ${PROJECT_SOURCE_DIR}/client/include)
 
+# Only the sanitizer links it, but the linters need its flags.
+add_library(qlinear_tsan_abseil OBJECT EXCLUDE_FROM_ALL support/tsan_abseil.cc)
+if(QLINEAR_SANITIZE STREQUAL thread)
+  target_sources(qlinear_proto PRIVATE $<TARGET_OBJECTS:qlinear_tsan_abseil>)
+endif()
+
 # The time goes into the libraries, so optimizing the rest would only slow the build.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 
@@ -35,7 +41,10 @@ target_link_libraries(qlinear-rigged-server PRIVATE qlinear_server)
 add_test_program(qlinear-integration-tests integration
   qlinear_client_tools qlinear_kernels qlinear_standard_protos)
 target_sources(qlinear-integration-tests PRIVATE integration/harness.cc)
-add_dependencies(qlinear-integration-tests qlinear qlinear-server qlinear-rigged-server)
+# ThreadSanitizer cannot follow a server's RPCs through gRPC, so its tests start ASan's programs.
+if(NOT QLINEAR_SANITIZE STREQUAL thread)
+  add_dependencies(qlinear-integration-tests qlinear qlinear-server qlinear-rigged-server)
+endif()
 # Their clients move to shared memory, so they run again with servers that offer none.
 gtest_discover_tests(qlinear-integration-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   NO_PRETTY_VALUES TEST_PREFIX grpc. TEST_FILTER -SharedMemory*
