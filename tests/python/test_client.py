@@ -242,7 +242,10 @@ def test_the_readme_lines_run():
 
 
 def test_both_transports_give_the_same_bits(server):
-    with server.client(transport="grpc") as remote, server.client(transport="shared-memory") as near:
+    with (
+        server.client(transport="grpc") as remote,
+        server.client(transport="shared-memory") as near,
+    ):
         kept = [near.gemv(UP, X) for _ in range(2000)]  # More than shared memory holds.
         assert np.array_equal(kept[0], kept[-1])
         assert np.array_equal(kept[0], remote.gemv(UP, X))

@@ -126,10 +126,10 @@ class ComputeHandler final : public Handler {
   }
 
   void Cancel(google::protobuf::RepeatedField<uint64_t>& ids) {
-    std::sort(ids.begin(), ids.end());
+    std::ranges::sort(ids);
     const Lock lock(mutex_);
     for (StreamCall* call : calls_) {
-      if (std::binary_search(ids.begin(), ids.end(), call->id())) call->Cancel();
+      if (std::ranges::binary_search(ids, call->id())) call->Cancel();
     }
   }
 
