@@ -17,7 +17,6 @@ class Session:
         timeout: float,
         retry: bool,
         pin: bool,
-        transport: int,
         /,
     ) -> None: ...
     def close(self) -> None: ...
@@ -28,7 +27,6 @@ class Session:
         block: str,
         expert_ids: Array | None,
         expert_weights: Array | None,
-        clamp: tuple[int, float, float],
         common: Common,
         done: Done | None,
         /,
