@@ -16,6 +16,7 @@ struct Arguments {
   ClientOptions client;
   std::string model;
   bool json = false;
+  std::string filter;
 
   std::vector<std::string> layers;
   std::string block;
@@ -25,6 +26,9 @@ struct Arguments {
   v1::DataType input_dtype = v1::DATA_TYPE_UNSPECIFIED;
   v1::DataType output_dtype = v1::DATA_TYPE_UNSPECIFIED;
   v1::Activation activation = v1::ACTIVATION_UNSPECIFIED;
+  v1::ClampKind clamp = v1::CLAMP_KIND_UNSPECIFIED;
+  float limit = 0;
+  float alpha = 0;
   std::vector<int32_t> expert_ids;
   std::vector<float> expert_weights;
   int64_t first_row = 0;

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,9 @@ class Server:
             if event["event"] == "listening":
                 self.address, self.http = event["grpc"], event["http"]
             if event["event"] == "ready":
+                # A full pipe would stall it.
+                self.reader = threading.Thread(target=self.process.stderr.read)
+                self.reader.start()
                 return
         raise AssertionError(log)
 
@@ -36,6 +40,7 @@ class Server:
 
     def __exit__(self, *exception):
         self.process.kill()
+        self.reader.join()
         self.process.communicate()
 
 
@@ -43,6 +48,14 @@ class Server:
 def server():
     with Server("--model", f"sample={SAMPLE}") as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def loader(tmp_path_factory):
+    """A folder, and a client whose server loads from it."""
+    root = tmp_path_factory.mktemp("models")
+    with Server("--model-root", root) as running, running.client() as connected:
+        yield root, connected
 
 
 @pytest.fixture

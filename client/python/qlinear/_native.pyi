@@ -17,6 +17,7 @@ class Session:
         timeout: float,
         retry: bool,
         pin: bool,
+        transport: int,
         /,
     ) -> None: ...
     def close(self) -> None: ...
@@ -27,6 +28,7 @@ class Session:
         block: str,
         expert_ids: Array | None,
         expert_weights: Array | None,
+        clamp: tuple[int, float, float],
         common: Common,
         done: Done | None,
         /,

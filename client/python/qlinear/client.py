@@ -13,6 +13,7 @@ from typing import (
     TypedDict,
     TypeVar,
     Unpack,
+    get_args,
     overload,
 )
 
@@ -20,18 +21,23 @@ from numpy.typing import ArrayLike
 
 from qlinear import _arrays, _native
 from qlinear._arrays import Array
-from qlinear.listing import Block, Layer, Listing, Model
+from qlinear.listing import Block, Clamp, Layer, Listing, Model
 
 if TYPE_CHECKING:
     import torch
 
     Values: TypeAlias = ArrayLike | torch.Tensor
 
-Activation: TypeAlias = Literal["identity", "relu", "gelu", "gelu_tanh", "silu"]
+Activation: TypeAlias = Literal[
+    "identity", "relu", "gelu", "gelu_tanh", "silu", "quick_gelu", "relu2"
+]
+Transport: TypeAlias = Literal["auto", "grpc", "shared-memory"]
 T = TypeVar("T")
 X = TypeVar("X", bound="Array | torch.Tensor")
 
-_ACTIVATIONS = {None: 0, "identity": 1, "relu": 2, "gelu": 3, "gelu_tanh": 4, "silu": 5}
+# In the order of the protos' enums.
+_ACTIVATIONS = {name: number for number, name in enumerate((None, *get_args(Activation)))}
+_CLAMPS: list[Any] = [None, "none", "before_activation", "after_activation", "swiglu"]
 
 
 class Options(TypedDict, total=False):
@@ -68,6 +74,7 @@ class Client:
 
     A list of addresses names a model's shards. Each may name replicas, by DNS or with commas.
     The client keeps to one version of a model while any replica has it, or with `pin` for life.
+    Its calls to a server on this machine go through shared memory, unless `transport` is "grpc".
 
     An input is a NumPy array or a PyTorch tensor of [..., K]. Its result is of the same kind, on
     the same device. A call releases the GIL while it waits.
@@ -82,9 +89,19 @@ class Client:
         timeout: float = 60,
         retry: bool = True,
         pin: bool = False,
+        transport: Transport = "auto",
     ) -> None:
+        transports = get_args(Transport)
+        if transport not in transports:
+            raise ValueError(f"expected a transport of {list(transports)}, found {transport!r}")
         self._session = _native.Session(
-            _listed(address), token.strip(), astuple(tls) if tls else None, timeout, retry, pin
+            _listed(address),
+            token.strip(),
+            astuple(tls) if tls else None,
+            timeout,
+            retry,
+            pin,
+            transports.index(transport),
         )
 
     def close(self) -> None:
@@ -117,12 +134,15 @@ class Client:
         x: X,
         expert_ids: Values | None = None,
         expert_weights: Values | None = None,
+        *,
+        clamp: Clamp | None = None,
         **options: Unpack[Options],
     ) -> X:
         """A whole MLP or, given [..., top-k] ids and weights, the weighted sum of experts."""
         common = _common(x, **options)
         ids, weights = _arrays.to_routing(x, expert_ids, expert_weights)
-        y: X = _results(block, x, self._session.feed_forward(block, ids, weights, common, None))
+        outputs = self._session.feed_forward(block, ids, weights, _clamp(clamp), common, None)
+        y: X = _results(block, x, outputs)
         return y
 
     @overload
@@ -143,13 +163,15 @@ class Client:
         x: X,
         expert_ids: Values | None = None,
         expert_weights: Values | None = None,
+        *,
+        clamp: Clamp | None = None,
         **options: Unpack[Options],
     ) -> Future[X]:
         """As feed_forward, but it returns at once."""
         common = _common(x, **options)
         ids, weights = _arrays.to_routing(x, expert_ids, expert_weights)
         future, done = self._promise(block, x)
-        self._session.feed_forward(block, ids, weights, common, done)
+        self._session.feed_forward(block, ids, weights, _clamp(clamp), common, done)
         return future
 
     def dequantize(
@@ -171,7 +193,7 @@ class Client:
     def list_layers(self, model: str = "") -> Listing:
         reply = self._session.list_layers(model)
         layers = {layer["name"]: _record(Layer, layer) for layer in reply["layers"]}
-        blocks = {block["name"]: _record(Block, block) for block in reply["blocks"]}
+        blocks = {block["name"]: _block(block) for block in reply["blocks"]}
         return Listing(reply["model"], reply["device"], layers, blocks)
 
     def list_models(self) -> list[Model]:
@@ -242,3 +264,16 @@ def _results(names: str | Sequence[str], x: object, outputs: list[Array]) -> Any
 
 def _record(kind: Callable[..., T], message: dict[str, Any]) -> T:
     return kind(*(message[field.name] for field in fields(kind)))  # type: ignore[arg-type]
+
+
+def _clamp(clamp: Clamp | None) -> tuple[int, float, float]:
+    if clamp is None:
+        return 0, 0, 0
+    if clamp.kind not in _CLAMPS[1:]:
+        raise ValueError(f"expected a clamp of {_CLAMPS[1:]}, found {clamp.kind!r}")
+    return _CLAMPS.index(clamp.kind), clamp.limit, clamp.alpha
+
+
+def _block(info: dict[str, Any]) -> Block:
+    kind, limit, alpha = (info["clamp"][key] for key in ("kind", "limit", "alpha"))
+    return _record(Block, {**info, "clamp": Clamp(_CLAMPS[kind], limit, alpha) if kind else None})

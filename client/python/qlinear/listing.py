@@ -1,6 +1,7 @@
 """What a server has. The fields are those of LayerInfo, BlockInfo and ModelInfo in the protos."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,15 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Clamp:
+    """Where a gated block limits its values. ClampKind, in the protos, has the formulas."""
+
+    kind: Literal["none", "before_activation", "after_activation", "swiglu"]
+    limit: float = 0
+    alpha: float = 0
+
+
+@dataclass(frozen=True)
 class Block:
     name: str
     out_features: int
@@ -24,6 +34,7 @@ class Block:
     experts: int
     gated: bool
     activation: str
+    clamp: Clamp | None = None
 
 
 @dataclass(frozen=True)
