@@ -49,16 +49,11 @@ void GemvCommand(const Arguments& arguments);
 void FeedForwardCommand(const Arguments& arguments);
 void DequantizeCommand(const Arguments& arguments);
 void VerifyCommand(const Arguments& arguments);
+void SlimCommand(const Arguments& arguments);
 void BenchCommand(const Arguments& arguments);
 void ListModelsCommand(const Arguments& arguments);
 void LoadCommand(const Arguments& arguments);
 void UnloadCommand(const Arguments& arguments);
-
-template <typename T>
-T ValueOf(absl::StatusOr<T> result) {
-  ThrowIfError(result.status());
-  return *std::move(result);
-}
 
 // The layers or blocks of a listing that have these names.
 template <typename Info>

@@ -25,6 +25,7 @@ class CommandLine {
     AddConnectionFlags();
     AddComputeCommands();
     AddBench();
+    AddSlim();
     AddAdminCommands();
   }
 
@@ -164,6 +165,12 @@ class CommandLine {
     bench.add_option("--seconds", arguments_.seconds)->check(CLI::Range(0.001, 3600.0));
     bench.add_flag("--json", arguments_.json);
     AddInputType(bench);
+  }
+
+  void AddSlim() {
+    CLI::App& slim = Add("slim", "Copy a GGUF file without what the server has", SlimCommand);
+    slim.add_option("input", arguments_.input, "The file that the server has loaded")->required();
+    slim.add_option("output", arguments_.output, "For llama.cpp's frontends")->required();
   }
 
   void AddAdminCommands() {

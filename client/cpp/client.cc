@@ -224,6 +224,17 @@ absl::StatusOr<v1::ListLayersResponse> Client::ListLayers(const std::string& mod
   return impl_->Ask(options, [&](Queries& queries) { return queries.ListLayers(request); });
 }
 
+absl::StatusOr<v1::ListLayersResponse> Client::ListTensors(const std::string& model,
+                                                           const CallOptions& options) {
+  v1::ListLayersRequest request;
+  request.set_model(model);
+  request.set_with_tensors(true);
+  auto listing = impl_->Ask(options, [&](Queries& queries) { return queries.ListLayers(request); });
+  if (listing.ok() && listing->tensors().empty())
+    return absl::UnimplementedError("the server is too old to list its tensors");
+  return listing;
+}
+
 absl::StatusOr<v1::ModelInfo> Client::LoadModel(const v1::LoadModelRequest& request,
                                                 const CallOptions& options) {
   return impl_->Ask(options, [&](Queries& queries) { return queries.LoadModel(request); });

@@ -49,10 +49,11 @@ Config LoadModelConfig(const WeightFiles& files, const Root& root) {
 Checkpoint::Checkpoint(const std::filesystem::path& path, const Root& root) {
   WeightFiles files = OpenWeightFiles(path, root);
   if (!files.gguf.empty()) {
-    const Gguf gguf = OpenGguf(files.gguf, root);
+    Gguf gguf = OpenGguf(files.gguf, root);
     config_ = gguf.config;
     scheme_ = {ReadGgufLayer, Writer::kGguf};
-    contents_ = FindLayers(gguf.tensors, {.model = config_, .is_gguf = true});
+    tensors_ = std::move(gguf.tensors);
+    contents_ = FindLayers(tensors_, {.model = config_, .is_gguf = true});
     return;
   }
 
@@ -69,6 +70,7 @@ Checkpoint::Checkpoint(const std::filesystem::path& path, const Root& root) {
   if (absl::IsInvalidArgument(scheme) && quantized != layers().end())
     quantized->tensors.Refuse("{}", MessageOf(scheme));
   ThrowIfError(scheme);
+  tensors_ = std::move(files.tensors);
 }
 
 QuantizedMatrix Checkpoint::Read(const StoredLayer& layer) const {

@@ -21,6 +21,7 @@ class Checkpoint {
   // config.json. For GGUF, the architecture as its model_type, and the keys that bear on blocks.
   const Config& config() const { return config_; }
 
+  const Tensors& tensors() const { return tensors_; }
   const Contents& contents() const { return contents_; }
   const std::vector<StoredLayer>& layers() const { return contents_.layers; }
   const std::vector<std::filesystem::path>& unread_files() const { return unread_files_; }
@@ -33,6 +34,7 @@ class Checkpoint {
  private:
   Config config_;
   Scheme scheme_;
+  Tensors tensors_;
   Contents contents_;
   std::vector<std::filesystem::path> unread_files_;
 };

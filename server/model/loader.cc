@@ -150,6 +150,8 @@ class Loader {
     });
     std::unique_ptr<Model> model = Assemble(std::move(layers));
     model->set_inventory(TakeInventory(checkpoint_, selected_));
+    model->set_tensors(SampleTensors(checkpoint_, selected_, options_.threads));
+    journal_.ExpectUnchanged();
     return model;
   }
 

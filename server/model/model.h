@@ -12,6 +12,7 @@
 #include "kernels/backend.h"
 #include "kernels/format/slicing.h"
 #include "server/model/inventory.h"
+#include "server/model/samples.h"
 
 namespace qlinear {
 
@@ -96,6 +97,7 @@ class Model {
   int64_t loaded_at() const { return loaded_at_; }
   int64_t bytes() const;
   const Inventory& inventory() const { return inventory_; }
+  const std::vector<SampledTensor>& tensors() const { return tensors_; }
 
   // Null if there is none.
   const Layer* FindLayer(const std::string& name) const;
@@ -107,6 +109,7 @@ class Model {
   // For the loader, before the model is shared.
   void SetBlocks(std::vector<Block> blocks);
   void set_inventory(Inventory value) { inventory_ = std::move(value); }
+  void set_tensors(std::vector<SampledTensor> value) { tensors_ = std::move(value); }
   void set_fingerprint(uint64_t value) { fingerprint_ = value; }
   void set_loaded_at(int64_t value) { loaded_at_ = value; }
 
@@ -116,6 +119,7 @@ class Model {
   std::vector<Layer> layers_;
   std::vector<Block> blocks_;
   Inventory inventory_;
+  std::vector<SampledTensor> tensors_;
   Shard shard_;
   uint64_t fingerprint_ = 0;
   int64_t loaded_at_ = 0;

@@ -63,6 +63,9 @@ class Client {
                                         const CallOptions& options = {});
   absl::StatusOr<v1::ListLayersResponse> ListLayers(const std::string& model = "",
                                                     const CallOptions& options = {});
+  // The same, with samples of the checkpoint's tensors.
+  absl::StatusOr<v1::ListLayersResponse> ListTensors(const std::string& model = "",
+                                                     const CallOptions& options = {});
 
   // These go to every replica of every shard. A load takes effect on all of them, or on none.
   absl::StatusOr<v1::ModelInfo> LoadModel(const v1::LoadModelRequest& request,

@@ -6,6 +6,30 @@
 namespace qlinear {
 namespace {
 
+void DescribeTensors(const Model& model, v1::ListLayersResponse& response) {
+  absl::flat_hash_map<const Layer*, const Block*> block_of;
+  for (const Block& block : model.blocks()) {
+    for (const Mlp& mlp : block.mlps) {
+      for (const Layer* layer : {mlp.gate, mlp.up, mlp.down}) block_of[layer] = &block;
+    }
+  }
+  for (const SampledTensor& tensor : model.tensors()) {
+    v1::StoredTensor& info = *response.add_tensors();
+    info.set_name(tensor.name);
+    info.set_dtype(tensor.dtype);
+    info.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+    info.set_file(tensor.file);
+    info.set_offset(tensor.offset);
+    info.set_bytes(tensor.bytes);
+    info.set_sample(tensor.sample);
+    for (const int index : tensor.layers) {
+      const Layer& layer = model.layers()[index];
+      info.add_layers(layer.name);
+      if (const Block* block = block_of[&layer]) info.set_block(block->name);
+    }
+  }
+}
+
 v1::ListLayersResponse ListLayers(Rpc& rpc, const v1::ListLayersRequest& request) {
   const Backend& backend = rpc.server().backend;
   const ModelHandle model = rpc.server().registry.Get(request.model(), rpc.fingerprint());
@@ -14,6 +38,7 @@ v1::ListLayersResponse ListLayers(Rpc& rpc, const v1::ListLayersRequest& request
   response.set_device(backend.device());
   DescribeOrigin(*model, *response.mutable_origin());
   response.set_loaded_at(model->loaded_at());
+  if (request.with_tensors()) DescribeTensors(*model, response);
   if (request.brief()) return response;
   for (const Layer& layer : model->layers()) {
     v1::LayerInfo& info = *response.add_layers();
