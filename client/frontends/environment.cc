@@ -57,8 +57,8 @@ std::optional<TlsOptions> ReadTls() {
 FrontendOptions OptionsFromEnvironment() {
   ClientOptions client{
       .tls = ReadTls(), .timeout = ReadTimeout(), .pin = true, .transport = ReadTransport()};
-  client.shards = absl::StrSplit(Variable("QLINEAR_SHARDS"), absl::ByAnyChar(" \t\n;"),
-                                 absl::SkipEmpty());
+  client.shards =
+      absl::StrSplit(Variable("QLINEAR_SHARDS"), absl::ByAnyChar(" \t\n;"), absl::SkipEmpty());
   if (client.shards.empty()) client.shards = {Variable("QLINEAR_SERVER", client.address.c_str())};
   if (const std::string path = Variable("QLINEAR_TOKEN_FILE"); !path.empty())
     client.token = TokenFile::ParseStrictly(ReadSmallFile(path), path).tokens.front();

@@ -27,14 +27,32 @@ constexpr auto kTypes = std::to_array<Type>({
     {v1::DATA_TYPE_F8_E4M3, nb::dtype<uint8_t>()},
 });
 
+template <typename T>
+nb::object ListOf(const Message& message, const FieldDescriptor* field) {
+  nb::list items;
+  for (const T& item : message.GetReflection()->GetRepeatedFieldRef<T>(message, field)) {
+    if constexpr (std::is_same_v<T, Message>) {
+      items.append(ToPython(item));
+    } else {
+      items.append(item);
+    }
+  }
+  return std::move(items);
+}
+
 nb::object FieldValue(const Message& message, const FieldDescriptor* field) {
   const auto& reflection = *message.GetReflection();
   if (field->is_repeated()) {
-    if (field->message_type() == nullptr) return nb::none();
-    nb::list items;
-    for (const Message& item : reflection.GetRepeatedFieldRef<Message>(message, field))
-      items.append(ToPython(item));
-    return std::move(items);
+    switch (field->cpp_type()) {
+      case FieldDescriptor::CPPTYPE_MESSAGE: return ListOf<Message>(message, field);
+      case FieldDescriptor::CPPTYPE_STRING: return ListOf<std::string>(message, field);
+      case FieldDescriptor::CPPTYPE_INT64: return ListOf<int64_t>(message, field);
+      default: return nb::none();
+    }
+  }
+  if (field->type() == FieldDescriptor::TYPE_BYTES) {
+    const std::string bytes = reflection.GetString(message, field);
+    return nb::bytes(bytes.data(), bytes.size());
   }
   switch (field->cpp_type()) {
     case FieldDescriptor::CPPTYPE_BOOL: return nb::cast(reflection.GetBool(message, field));

@@ -4,6 +4,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/clock.h"
+#include "client/frontends/environment.h"
+#include "client/frontends/shared_inputs.h"
 #include "client/python/exit.h"
 #include "client/python/session.h"
 
@@ -72,6 +75,20 @@ nb::object FeedForward(Session& session, const std::string& block,
       session, request, common, std::move(done), &Client::FeedForward, &Client::FeedForwardInPlace);
 }
 
+nb::object SharedGemv(Session& session, SharedInputs& sharing, const std::string& model,
+                      const std::string& layer, const Matrix& input) {
+  v1::GemvRequest request;
+  request.set_model(model);
+  request.add_layers(layer);
+  const std::span<const uint8_t> data = Describe(input, *request.mutable_input());
+  InPlace<v1::GemvResponse> result;
+  *result.response.add_outputs() = request.input();
+  result.data.push_back(session.Wait({}, [&](Client& client, const CallOptions& options) {
+    return sharing.Multiply(client, std::move(request), data, options);
+  }));
+  return ToPython(result);
+}
+
 nb::object Dequantize(Session& session, const std::string& model, const std::string& layer,
                       int dtype, int64_t first_row, int64_t row_count, Seconds timeout) {
   v1::DequantizeRequest request;
@@ -86,9 +103,10 @@ nb::object Dequantize(Session& session, const std::string& model, const std::str
   return ToPython(rows);
 }
 
-nb::object ListLayers(Session& session, const std::string& model) {
-  return ToPython(session.Wait(
-      {}, [&](Client& client, const auto& options) { return client.ListLayers(model, options); }));
+nb::object ListLayers(Session& session, const std::string& model, bool with_tensors) {
+  return ToPython(session.Wait({}, [&](Client& client, const auto& options) {
+    return with_tensors ? client.ListTensors(model, options) : client.ListLayers(model, options);
+  }));
 }
 
 nb::object ListModels(Session& session) {
@@ -131,16 +149,28 @@ void Open(Session* place, const std::vector<std::string>& shards, const std::str
   std::construct_at(place, std::move(options));
 }
 
+nb::tuple ReadEnvironment() {
+  const auto [client, model] = OptionsFromEnvironment();
+  nb::object tls = nb::none();
+  if (const auto& pem = client.tls)
+    tls = nb::make_tuple(pem->root_certificates, pem->certificate, pem->key);
+  return nb::make_tuple(client.shards, client.token, tls, InSeconds(client.timeout),
+                        static_cast<int>(client.transport), model);
+}
+
 void Define(nb::module_& module) {
   const nb::arg plain;
   const auto optional = nb::arg().none();
   const nb::call_guard<Visit> visit;
   nb::set_leak_warnings(false);
+  module.def("read_environment", ReadEnvironment);
+  nb::class_<SharedInputs>(module, "SharedInputs").def(nb::init<>());
   nb::class_<Session>(module, "Session")
       .def("__init__", Open, plain, plain, optional, plain, plain, plain, plain, visit)
       .def("close", &Session::Close)
       .def("gemv", Gemv, plain, plain, optional, visit)
       .def("feed_forward", FeedForward, plain, optional, optional, plain, plain, optional, visit)
+      .def("shared_gemv", SharedGemv, visit)
       .def("dequantize", Dequantize, plain, plain, plain, plain, plain, optional, visit)
       .def("list_layers", ListLayers, visit)
       .def("list_models", ListModels, visit)

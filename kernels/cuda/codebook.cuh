@@ -27,8 +27,8 @@ class Codebook {
   __device__ Terms<kTerms> LookUp(uint32_t nibbles, int pair) const {
     if constexpr (kTerms == 1) {
       // Sixteen values keep either way's unit busy for longer than memory takes, so both share
-      // them.
-      if (kValues < 16 || pair / 4 % 2 == 0) return {Pick(nibbles, pair % 4)};
+      // them. A quarter is what the decoding leaves room for.
+      if (kValues < 16 || pair / 4 % 4 == 0) return {Pick(nibbles, pair % 4)};
     }
     return Shuffle(nibbles, pair % 4);
   }

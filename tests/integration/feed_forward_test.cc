@@ -162,7 +162,12 @@ TEST_P(FeedForwardTest, ConcurrentCallersAreMergedAndKeepTheirBits) {
   Client alone(server.options());
   std::vector<std::pair<v1::FeedForwardRequest, std::string>> calls(kCallers);
   for (int i = 0; i < kCallers; ++i) {
-    calls[i].first = blocks_[i % 4].Request(1 + i % 3);
+    // Only calls of one kind share a pass, and they come in any order.
+    constexpr int kKinds = 12;
+    calls[i].first = i < kKinds ? blocks_[i % 4].Request(1 + i % 3) : calls[i - kKinds].first;
+    v1::Tensor& input = *calls[i].first.mutable_input();
+    input = MakeTensor(Random(i).Normal(input.shape(0) * input.shape(1)), input.shape(0),
+                       input.dtype());
     if (i % 10 == 0)
       calls[i].first.mutable_input()->mutable_data()->replace(0, 4, 4, '\xff');  // NaN
     calls[i].second = alone.FeedForward(calls[i].first).value().output().data();

@@ -251,3 +251,14 @@ def test_both_transports_give_the_same_bits(server):
         assert np.array_equal(kept[0], remote.gemv(UP, X))
     with pytest.raises(ValueError, match="shared-memory"):
         server.client(transport="shm")
+
+
+def test_the_generated_stubs_work_beside_the_package(server, client):
+    grpc = pytest.importorskip("grpc")
+    from qlinear.v1 import linear_pb2, linear_pb2_grpc
+
+    with grpc.insecure_channel(server.address) as channel:
+        reply = linear_pb2_grpc.LinearServiceStub(channel).ListLayers(
+            linear_pb2.ListLayersRequest()
+        )
+    assert [layer.name for layer in reply.layers] == list(client.list_layers().layers)

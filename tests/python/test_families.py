@@ -49,21 +49,23 @@ def routed_output(module, x):
     return module(x[None] if type(module).__name__ == "DbrxExperts" else x, IDS, WEIGHTS)
 
 
-def is_routed(module):
-    return re.search(r"(?<!Parallel)Experts$|JetMoeMoE", type(module).__name__) is not None
-
-
 def own_outputs(model, widths):
     """Of each MLP and set of experts, for each of the widths that it takes."""
     for name, module in model.named_modules():
         is_mlp = re.search(r"(?i:mlp)$|DenseActDense$|FeedForward$", type(module).__name__)
-        if not (is_mlp or is_routed(module)) or any(p.is_meta for p in module.parameters()):
+        if not (is_mlp or tiny_models.is_routed(module)) or any(
+            p.is_meta for p in module.parameters()
+        ):
             continue
         shapes = {side for parameter in module.parameters() for side in parameter.shape}
         for x in map(inputs, widths & shapes):
             more = [torch.zeros_like(x)] if type(module).__name__ == "BloomMLP" else []
             try:
-                y = routed_output(module, x) if is_routed(module) else module(x[None], *more)
+                y = (
+                    routed_output(module, x)
+                    if tiny_models.is_routed(module)
+                    else module(x[None], *more)
+                )
             except (RuntimeError, ValueError):  # Another width, or a module that holds an MLP.
                 continue
             if isinstance(y, torch.Tensor):
@@ -116,7 +118,7 @@ def test_blocks_compute_what_their_modules_do(loader, package):
     routed = {
         name
         for name, module in model.named_modules()
-        if is_routed(module) and not any(p.is_meta for p in module.parameters())
+        if tiny_models.is_routed(module) and not any(p.is_meta for p in module.parameters())
     }
     assert routed or package not in WITH_EXPERTS
     # Its experts' outputs are normalized one by one, which no block does.

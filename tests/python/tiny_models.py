@@ -95,3 +95,70 @@ def build(config):
     }
     model.load_state_dict(values, strict=False, assign=True)
     return model, values
+
+
+# For models that run, and not only their blocks.
+RUNNING_SIZES = {
+    r".*vocab_size.*|n_vocab": 160,
+    r"max_position_embeddings|n_positions|n_ctx|max_seq_len|max_target_positions": 64,
+    r"(?!rotary|mamba|linear|ssm).*_dim|.*lora_rank|.*_size_per_layer_input|.*embedding_size": 32,
+    r".*_token_(id|index)": 1,
+}
+DEPTH = r"(.*_)?(num|n)_(hidden_|decoder_|encoder_)?layers?|(decoder|encoder)_layers|depth"
+GEMMA = {"layer_types": ["sliding_attention", "full_attention"] * 2, "num_kv_shared_layers": 0}
+HYBRID = {"layers_block_type": ["linear_attention", "hybrid"] * 2, "hybrid_layer_ids": [1, 3]}
+HYBRID |= {"attention_hidden_size": 128, "attention_head_dim": 64}
+RUNNING_SETTINGS = {
+    "bamba": {"mamba_n_heads": 2, "attn_layer_indices": [1]},
+    "codegen": {"n_head": 4, "rotary_dim": 8},
+    "gemma3n_text": GEMMA,
+    "gemma4_text": GEMMA,
+    "gemma4_unified_text": GEMMA,
+    "gptj": {"rotary_dim": 8},
+    "longcat_flash": {"qk_head_dim": 64},
+    "mamba2": {"num_heads": 4, "n_groups": 1},
+    "mimo_v2_flash": {"num_attention_heads": 4},
+    "nemotron_h": {"n_groups": 1},
+    "qwen4_exp_text": {"indexer_head_dim": 32, "indexer_kv_heads": 1},
+    "reformer": {"is_decoder": True, "axial_pos_embds": False},
+    "xlnet": {"d_head": 32},
+    "xmod": {"default_language": "en_XX"},
+    "zamba": HYBRID,
+    "zamba2": HYBRID | {"mamba_headdim": 16},
+}
+
+
+def shorten(config):
+    values = vars(config)
+    depths = {value for key, value in values.items() if re.fullmatch(DEPTH, key) and value}
+    for key, value in list(values.items()):
+        if isinstance(value, transformers.PreTrainedConfig):
+            shorten(value)
+        elif isinstance(value, list) and len(value) in depths:
+            values[key] = value[:4]
+        elif isinstance(value, int) and re.fullmatch(DEPTH, key):
+            values[key] = min(value, 4)
+        for pattern, size in RUNNING_SIZES.items():
+            if isinstance(value, int) and re.fullmatch(pattern, key):
+                values[key] = min(value, size)
+    if config.model_type == "dbrx":
+        config.attn_config.clip_qkv = 8.0
+    if config.model_type.startswith("gemma4") and config.model_type.endswith("text"):
+        config.per_layer_config = {1: {"head_dim": 64}, 3: {"head_dim": 64}}
+    values.update(RUNNING_SETTINGS.get(config.model_type, {}))
+    return config
+
+
+def build_causal(model_type, auto=transformers.AutoModelForCausalLM):
+    config = shorten(default_config(model_type))
+    torch.manual_seed(0)
+    model = auto.from_config(config, dtype=torch.float32).eval()
+    for name, parameter in model.named_parameters():
+        # Some start as zeros, and would hide a wrong result.
+        if name.endswith("bias") or parameter.ndim > 1:
+            parameter.data.normal_(std=0.1)
+    return model
+
+
+def is_routed(module):
+    return re.search(r"(?<!Parallel)Experts$|JetMoeMoE", type(module).__name__) is not None

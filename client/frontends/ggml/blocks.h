@@ -27,7 +27,8 @@ const ServedWeight* WeightOfProduct(const ggml_tensor* node);
 // Whether it continues what may turn out to be a block. Claiming it keeps that block in one split.
 bool ContinuesBlock(const ggml_tensor* node);
 
-// The block whose result is node `last`, if one call can stand for all nodes from its first to that.
+// The block whose result is node `last`, if one call can stand for all nodes from its first to
+// that.
 std::optional<BlockCall> BlockEndingAt(const ggml_cgraph& graph, int last);
 
 bool IsView(const ggml_tensor* node);

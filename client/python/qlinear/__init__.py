@@ -3,7 +3,7 @@
 from qlinear import errors
 from qlinear.client import Client, Future, Tls
 from qlinear.errors import Error
-from qlinear.listing import Block, Clamp, Layer, Listing, Model
+from qlinear.listing import Block, Clamp, Layer, Listing, Model, StoredTensor
 
 __all__ = [
     "Block",
@@ -14,6 +14,7 @@ __all__ = [
     "Layer",
     "Listing",
     "Model",
+    "StoredTensor",
     "Tls",
     "errors",
 ]

@@ -8,6 +8,11 @@ Array: TypeAlias = NDArray[Any]
 Common: TypeAlias = tuple[str, Array, Array | None, int, int, float | None]
 Done: TypeAlias = Callable[[list[Array] | Exception], None]
 
+# The shards, the token, TLS, the timeout, the transport and the model.
+def read_environment() -> tuple[list[str], str, tuple[str, str, str] | None, float, int, str]: ...
+
+class SharedInputs: ...
+
 class Session:
     def __init__(
         self,
@@ -33,6 +38,9 @@ class Session:
         done: Done | None,
         /,
     ) -> list[Array]: ...
+    def shared_gemv(
+        self, sharing: SharedInputs, model: str, layer: str, x: Array, /
+    ) -> list[Array]: ...
     def dequantize(
         self,
         model: str,
@@ -43,7 +51,7 @@ class Session:
         timeout: float | None,
         /,
     ) -> Array: ...
-    def list_layers(self, model: str, /) -> dict[str, Any]: ...
+    def list_layers(self, model: str, with_tensors: bool, /) -> dict[str, Any]: ...
     def list_models(self) -> dict[str, Any]: ...
     def load_model(
         self,

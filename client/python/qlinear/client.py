@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import functools
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import astuple, dataclass, fields
 from typing import (
@@ -21,7 +22,7 @@ from numpy.typing import ArrayLike
 
 from qlinear import _arrays, _native
 from qlinear._arrays import Array
-from qlinear.listing import Block, Clamp, Layer, Listing, Model
+from qlinear.listing import Block, Clamp, Layer, Listing, Model, StoredTensor
 
 if TYPE_CHECKING:
     import torch
@@ -94,6 +95,16 @@ class Client:
         transports = get_args(Transport)
         if transport not in transports:
             raise ValueError(f"expected a transport of {list(transports)}, found {transport!r}")
+        self._pinned_twin = functools.partial(
+            Client,
+            address,
+            token=token,
+            tls=tls,
+            timeout=timeout,
+            retry=retry,
+            pin=True,
+            transport=transport,
+        )
         self._session = _native.Session(
             _listed(address),
             token.strip(),
@@ -103,6 +114,10 @@ class Client:
             pin,
             transports.index(transport),
         )
+
+    def pinned(self) -> Client:
+        """A new client with these settings, which keeps for life to the versions that it finds."""
+        return self._pinned_twin()
 
     def close(self) -> None:
         """Open calls raise Cancelled."""
@@ -190,11 +205,12 @@ class Client:
             self._session.dequantize(model, layer, wire_type, first_row, row_count, timeout)
         )
 
-    def list_layers(self, model: str = "") -> Listing:
-        reply = self._session.list_layers(model)
+    def list_layers(self, model: str = "", *, with_tensors: bool = False) -> Listing:
+        reply = self._session.list_layers(model, with_tensors)
         layers = {layer["name"]: _record(Layer, layer) for layer in reply["layers"]}
         blocks = {block["name"]: _block(block) for block in reply["blocks"]}
-        return Listing(reply["model"], reply["device"], layers, blocks)
+        tensors = {tensor["name"]: _record(StoredTensor, tensor) for tensor in reply["tensors"]}
+        return Listing(reply["model"], reply["device"], layers, blocks, tensors)
 
     def list_models(self) -> list[Model]:
         return [_record(Model, model) for model in self._session.list_models()["models"]]
@@ -263,7 +279,8 @@ def _results(names: str | Sequence[str], x: object, outputs: list[Array]) -> Any
 
 
 def _record(kind: Callable[..., T], message: dict[str, Any]) -> T:
-    return kind(*(message[field.name] for field in fields(kind)))  # type: ignore[arg-type]
+    values = (message[field.name] for field in fields(kind))  # type: ignore[arg-type]
+    return kind(*(tuple(value) if isinstance(value, list) else value for value in values))
 
 
 def _clamp(clamp: Clamp | None) -> tuple[int, float, float]:

@@ -1,6 +1,6 @@
-"""What a server has. The fields are those of LayerInfo, BlockInfo and ModelInfo in the protos."""
+"""What a server has. The fields are those of the messages in the protos."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -35,6 +35,17 @@ class Block:
     gated: bool
     activation: str
     clamp: Clamp | None = None
+    layers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    sample: bytes
+    layers: tuple[str, ...]
+    block: str
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,7 @@ class Listing:
     device: str
     layers: dict[str, Layer]
     blocks: dict[str, Block]
+    tensors: dict[str, StoredTensor] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,10 @@ v1::ListLayersResponse ListLayers(Rpc& rpc, const v1::ListLayersRequest& request
     info.set_experts(block.routed ? static_cast<int>(block.mlps.size()) : 0);
     info.set_gated(block.gating != Gating::kNone);
     info.set_activation(block.FormulaName());
+    const Mlp& first = block.mlps.front();
+    for (const Layer* layer : {first.gate, first.up, first.down}) {
+      if (layer != nullptr) info.add_layers(layer->name);
+    }
     const auto [kind, limit, alpha] = block.formula.value_or(GateFormula()).clamp;
     if (kind == ClampKind::kNone) continue;
     v1::Clamp& clamp = *info.mutable_clamp();
