@@ -39,7 +39,7 @@ class _Settings(QuantizationConfigMixin):
 
 
 @register_quantizer("qlinear")
-class _Offloader(HfQuantizer):  # type: ignore[no-untyped-call]
+class _Offloader(HfQuantizer):
     is_trainable = False
 
     def is_serializable(self) -> bool:
