@@ -82,6 +82,12 @@ foreach(name bare_server load_bench round_trip_bench)
 endforeach()
 target_link_libraries(qlinear-bare-server PRIVATE qlinear_allocator)
 
+if(QLINEAR_LLAMA_CPP)
+  add_ggml_plugin(ggml-free-calls bench/free_calls.cc)
+  set_target_properties(ggml-free-calls PROPERTIES EXCLUDE_FROM_ALL ON)
+  target_compile_options(ggml-free-calls PRIVATE -O2)
+endif()
+
 pkg_check_modules(openblas IMPORTED_TARGET openblas)
 if(openblas_FOUND)
   add_executable(qlinear-cpu-bench bench/cpu_bench.cc)

@@ -290,3 +290,16 @@ def test_offload_takes_models_that_are_no_causal_ones(loader):
     assert relative_error(*logits) < 1e-5
     with pytest.raises(ValueError, match="nothing is remote"):
         qlinear.torch.offload(torch.nn.Sequential(torch.nn.Linear(64, 64)), client)
+
+
+@torch.no_grad()
+def test_a_result_that_was_fetched_early_is_only_for_its_own_input(served):
+    local, remote, server = served("llama")
+    ours, theirs = (model.model.layers[0].self_attn for model in (remote, local))
+    inputs = torch.randn(3, 2, 128, generator=torch.Generator().manual_seed(0))
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        leaf, x = random.choice(["q_proj", "k_proj", "v_proj"]), inputs[random.integers(3)]
+        x = [x, x[:1], x.bfloat16()][random.choice(3, p=[0.8, 0.1, 0.1])]
+        assert relative_error(getattr(ours, leaf)(x), getattr(theirs, leaf)(x.float())) < 1e-2
+    assert server.calls()["Gemv"] < 300

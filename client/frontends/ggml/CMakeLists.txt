@@ -10,18 +10,24 @@ if(NOT QLINEAR_GGML_VERSION)
   list(JOIN numbers . QLINEAR_GGML_VERSION)
 endif()
 
-# ggml's functions come from the program that loads it.
-add_library(ggml-qlinear MODULE blocks.cc executor.cc plugin.cc weights.cc)
-target_include_directories(ggml-qlinear SYSTEM PRIVATE ${ggml}/include ${ggml}/src)
-target_link_libraries(ggml-qlinear PRIVATE qlinear_frontends qlinear_format)
-target_link_options(ggml-qlinear PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(ggml-qlinear PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# All but the executor. ggml's functions come from the program that loads the plugin.
+add_library(qlinear_ggml OBJECT blocks.cc plugin.cc weights.cc)
+target_include_directories(qlinear_ggml SYSTEM PUBLIC ${ggml}/include ${ggml}/src)
+target_link_libraries(qlinear_ggml PUBLIC qlinear_frontends qlinear_format)
+target_link_options(qlinear_ggml INTERFACE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_source_files_properties(plugin.cc PROPERTIES
   COMPILE_DEFINITIONS QLINEAR_GGML_VERSION="${QLINEAR_GGML_VERSION}")
-if(QLINEAR_TOOLCHAIN)
-  # llama.cpp may have loaded an older libstdc++.
-  add_custom_command(TARGET ggml-qlinear POST_BUILD
-    COMMAND python3 ${PROJECT_SOURCE_DIR}/toolchain/carry.py ggml-qlinear libggml-qlinear.so
-            --name-prefix=qlinear-
-    WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-endif()
+
+function(add_ggml_plugin name executor)
+  add_library(${name} MODULE ${executor})
+  target_link_libraries(${name} PRIVATE qlinear_ggml)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  if(QLINEAR_TOOLCHAIN)
+    # llama.cpp may have loaded an older libstdc++.
+    add_custom_command(TARGET ${name} POST_BUILD
+      COMMAND python3 ${PROJECT_SOURCE_DIR}/toolchain/carry.py ${name} lib${name}.so --name-prefix=qlinear-
+      WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  endif()
+endfunction()
+
+add_ggml_plugin(ggml-qlinear executor.cc)
