@@ -71,7 +71,7 @@ class Bench:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         command = [self.flags.llama / "ggml-rpc-server", "-H", "127.0.0.1", "-p", port]
-        with running(command, stdout=subprocess.DEVNULL) as process:
+        with running(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             while process.poll() is None:
                 with socket.socket() as probe:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:

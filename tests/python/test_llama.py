@@ -106,23 +106,23 @@ def test_each_transport_and_shards(name, transport, shards, smollm2, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "served", "flags"),
+    ("pattern", "served", "variables"),
     [
-        (".", "experts", []),
-        (".", "attn_k|ffn_up", []),
-        (".", r"attn_q|experts\.[01]\.", []),
-        (".", "", ["--mlock"]),
-        ("ffn_.*", "", []),
-        ("ffn_(gate|down)_exps", "", []),
-        ("exps.weight", "", []),
+        (".", "experts", {}),
+        (".", "attn_k|ffn_up", {}),
+        (".", r"attn_q|experts\.[01]\.", {}),
+        (".", "", {"LLAMA_ARG_MLOCK": 1, "LLAMA_ARG_MMAP": 0}),
+        ("ffn_.*", "", {}),
+        ("ffn_(gate|down)_exps", "", {}),
+        ("exps.weight", "", {}),
     ],
 )
-def test_any_pattern_is_safe(pattern, served, flags, tmp_path):
+def test_any_pattern_is_safe(pattern, served, variables, tmp_path):
     # In F32, so that what stays local is not rounded.
     model = tiny_gguf.write(tmp_path / "model.gguf", "gpt_oss", quantized=False)
     with (
         Server("--model", model, "--layers", served) as server,
-        remote_llama(model, server, *flags, pattern=pattern) as frontend,
+        remote_llama(model, server, pattern=pattern, **variables) as frontend,
     ):
         assert generate(frontend) == local_result(tmp_path, "gpt_oss")
         assert server.calls()
