@@ -148,7 +148,7 @@ class Soak {
                    .retry = false,
                    .unary = burst.unary,
                    .transport = bursts_++ % 2 == 0 ? Transport::kAuto : Transport::kGrpc});
-    for (int i = 0; i < burst.calls && checked_ < options_.calls; ++i) {
+    for (int i = 0; i < burst.calls && checked_ < options_.calls && wrong_ == 0; ++i) {
       const Case& test = cases_[random.Between(0, static_cast<int>(cases_.size()) - 1)];
       const int dice = random.Between(0, 49);
       const bool hurried = dice == 0;
@@ -208,10 +208,15 @@ class Soak {
   }
 
   void LetStrangersIn() {
-    const auto strangers = Abuses()[abuses_ % Abuses().size()].Inflict(server_);
-    Require(server_.Get("/healthz").status == 200, "a probe failed");
-    std::this_thread::sleep_for(100ms);
+    const Time start = Clock::now();
+    {
+      const auto strangers = Abuses()[abuses_ % Abuses().size()].Inflict(server_);
+      Require(server_.Get("/healthz").status == 200, "a probe failed");
+      std::this_thread::sleep_for(100ms);
+    }
     ++abuses_;
+    // Under a sanitizer a flood takes seconds, in which a lone caller gets few turns.
+    std::this_thread::sleep_for(Clock::now() - start - 100ms);
   }
 
   void Reload(int version) {
