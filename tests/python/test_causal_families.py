@@ -37,7 +37,6 @@ def test_the_logits_are_the_local_models(loader, family):
     kinds = {
         isinstance(remote.get_submodule(name), qlinear.torch.RemoteExperts) for name in experts
     }
-    print("MOE", family, kinds)
     assert (False in kinds) == (family in WITH_LOCAL_EXPERTS)
 
 
