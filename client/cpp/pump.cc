@@ -5,25 +5,24 @@
 namespace qlinear {
 
 bool Pump::Wait(Event& event, Time until) {
-  Lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   return Wait(event, until, lock);
 }
 
-bool Pump::Wait(Event& event, Time until, Lock& lock) {
+bool Pump::Wait(Event& event, Time until, std::unique_lock<std::mutex>& lock) {
   const std::thread::id self = std::this_thread::get_id();
   const std::thread::id nobody;
   if (leader_ != nobody && leader_ != self) {
     followers_.push_back(&event);
-    while (!event.is_set_ && leader_ != nobody && Clock::now() < until)
-      event.changed_.wait_until(lock.native(), until);
+    event.changed_.wait_until(lock, until, [&] { return event.is_set_ || leader_ == nobody; });
     std::erase(followers_, &event);
   }
   if (leader_ == nobody || leader_ == self) {
     const std::thread::id before = std::exchange(leader_, self);
     while (!event.is_set_ && Clock::now() < until) {
-      lock.native().unlock();
+      lock.unlock();
       step_();
-      lock.native().lock();
+      lock.lock();
     }
     leader_ = before;
   }
@@ -32,13 +31,13 @@ bool Pump::Wait(Event& event, Time until, Lock& lock) {
 }
 
 void Pump::Set(Event& event) {
-  const Lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   event.is_set_ = true;
   event.changed_.notify_one();
 }
 
 void Pump::Hold() {
-  const Lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   if (holds_++ > 0) return;
   released_.is_set_ = false;
   if (!own_thread_.joinable()) {
@@ -48,19 +47,15 @@ void Pump::Hold() {
 }
 
 void Pump::Release() {
-  const Lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   if (--holds_ > 0) return;
   released_.is_set_ = true;
   released_.changed_.notify_one();
 }
 
 void Pump::LeadWhileHeld(const std::stop_token& stop) {
-  Lock lock(mutex_);
-  const auto is_held = [this] {
-    mutex_.AssertHeld();
-    return holds_ > 0;
-  };
-  while (held_.wait(lock.native(), stop, is_held)) Wait(released_, kNever, lock);
+  std::unique_lock lock(mutex_);
+  while (held_.wait(lock, stop, [&] { return holds_ > 0; })) Wait(released_, kNever, lock);
 }
 
 }  // namespace qlinear
