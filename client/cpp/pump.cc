@@ -5,24 +5,25 @@
 namespace qlinear {
 
 bool Pump::Wait(Event& event, Time until) {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   return Wait(event, until, lock);
 }
 
-bool Pump::Wait(Event& event, Time until, std::unique_lock<std::mutex>& lock) {
+bool Pump::Wait(Event& event, Time until, Lock& lock) {
   const std::thread::id self = std::this_thread::get_id();
   const std::thread::id nobody;
   if (leader_ != nobody && leader_ != self) {
     followers_.push_back(&event);
-    event.changed_.wait_until(lock, until, [&] { return event.is_set_ || leader_ == nobody; });
+    while (!event.is_set_ && leader_ != nobody && Clock::now() < until)
+      event.changed_.wait_until(lock.native(), until);
     std::erase(followers_, &event);
   }
   if (leader_ == nobody || leader_ == self) {
     const std::thread::id before = std::exchange(leader_, self);
     while (!event.is_set_ && Clock::now() < until) {
-      lock.unlock();
+      lock.native().unlock();
       step_();
-      lock.lock();
+      lock.native().lock();
     }
     leader_ = before;
   }
@@ -31,13 +32,13 @@ bool Pump::Wait(Event& event, Time until, std::unique_lock<std::mutex>& lock) {
 }
 
 void Pump::Set(Event& event) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   event.is_set_ = true;
   event.changed_.notify_one();
 }
 
 void Pump::Hold() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (holds_++ > 0) return;
   released_.is_set_ = false;
   if (!own_thread_.joinable()) {
@@ -47,15 +48,19 @@ void Pump::Hold() {
 }
 
 void Pump::Release() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (--holds_ > 0) return;
   released_.is_set_ = true;
   released_.changed_.notify_one();
 }
 
 void Pump::LeadWhileHeld(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (held_.wait(lock, stop, [&] { return holds_ > 0; })) Wait(released_, kNever, lock);
+  Lock lock(mutex_);
+  const auto is_held = [this] {
+    mutex_.AssertHeld();
+    return holds_ > 0;
+  };
+  while (held_.wait(lock.native(), stop, is_held)) Wait(released_, kNever, lock);
 }
 
 }  // namespace qlinear

@@ -7,11 +7,11 @@
 
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 
 namespace qlinear {
 
@@ -42,14 +42,14 @@ class Pump {
   void Stop() { own_thread_ = {}; }
 
  private:
-  bool Wait(Event& event, Time until, std::unique_lock<std::mutex>& lock);
+  bool Wait(Event& event, Time until, Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void LeadWhileHeld(const std::stop_token& stop);
 
   std::function<void()> step_;
-  std::mutex mutex_;
-  std::thread::id leader_;
-  std::vector<Event*> followers_;
-  int holds_ = 0;
+  Mutex mutex_;
+  std::thread::id leader_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Event*> followers_ ABSL_GUARDED_BY(mutex_);
+  int holds_ ABSL_GUARDED_BY(mutex_) = 0;
   Event released_;
   std::condition_variable_any held_;
   std::jthread own_thread_;  // Started by the first hold.

@@ -26,20 +26,16 @@ class Session {
   template <typename Call>
   auto Wait(Seconds timeout, Call call) {
     std::shared_ptr<Client> client = Borrow();
-    const std::stop_source interrupt;
     CallOptions options = OptionsFor(timeout);
-    options.stop = interrupt.get_token();
-    std::optional<nb::python_error> raised;
-    options.while_waiting = [&] {
+    options.while_waiting = [this] {
       const nb::gil_scoped_acquire locked;
-      if (!raised && PyErr_CheckSignals() != 0) raised.emplace();
-      if (raised || client_ == nullptr) interrupt.request_stop();
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (client_ == nullptr) Raise(absl::CancelledError("the call was cancelled"));
     };
     auto result = [&] {
       const nb::gil_scoped_release unlocked;
       return call(*std::exchange(client, nullptr), options);
     }();
-    if (raised) throw *std::move(raised);
     if (!result.ok()) Raise(result.status());
     return *std::move(result);
   }

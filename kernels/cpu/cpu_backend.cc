@@ -186,6 +186,10 @@ class CpuBackend final : public Backend {
     return std::make_unique<CpuLane>(helpers_, options.bytes);
   }
 
+  std::shared_ptr<void> Pin(std::span<uint8_t> memory) override {
+    return {memory.data(), [](void* /*nothing_to_undo*/) {}};
+  }
+
  private:
   int threads_;
   ThreadPool helpers_;

@@ -27,7 +27,6 @@ constexpr int kUnrolled = HWY_IS_SANITIZER ? 1 : kFragmentCodes;
 // The columns of one fragment, decoded. Small enough to stay in L1 while the whole batch uses it.
 using Chunk = std::span<PanelColumn, kFragmentCodes>;
 
-// Highway 1.0's own conversions from 16 bits are not exact on every target, so this does without.
 template <Element kElement>
 HWY_INLINE hn::Vec<Floats> ValueOf(hn::Vec<Words> code) {
   constexpr ElementInfo kInfo = InfoOf(kElement);
@@ -53,27 +52,40 @@ HWY_INLINE hn::Vec<Floats> ValueOf(hn::Vec<Words> code) {
 }
 
 // Code `index` of the fragments whose words start at `words`, one for each lane.
-template <int kBits>
+template <Element kElement>
 HWY_INLINE hn::Vec<Words> CodeAt(const uint32_t* words, int index) {
+  constexpr Packing kPacking = PackingOf(kElement);
+  const int cell = index % kPacking.cells() * kPacking.cell_bits;
   auto code = hn::Zero(Words());
-  for (int i = 0; i < MostPieces(kBits); ++i) {
-    const Piece piece = PieceOf(kBits, index / 2, i);
+  for (int i = 0; i < kPacking.most_pieces(); ++i) {
+    const Piece piece = kPacking.PieceOf(index / kPacking.cells(), i);
     const auto word = hn::LoadU(Words(), words + ptrdiff_t{piece.word} * kPanelRows);
-    const auto bits = hn::And(hn::ShiftRightSame(word, piece.shift + index % 2 * 16),
-                              hn::Set(Words(), piece.mask()));
+    const auto bits =
+        hn::And(hn::ShiftRightSame(word, cell + piece.shift), hn::Set(Words(), piece.mask()));
     code = hn::Or(code, hn::ShiftLeftSame(bits, piece.first_bit));
   }
   return code;
 }
 
-// value(code) − zero, for the same.
+// Of 16 values. Shuffles are much faster than a gather, where two vectors hold them.
+HWY_INLINE hn::Vec<Floats> LookUp(const float* values, hn::Vec<Words> code) {
+  const Floats d;
+#if HWY_MAX_BYTES >= 64
+  return hn::TableLookupLanes(hn::LoadU(d, values), hn::IndicesFromVec(d, code));
+#elif HWY_MAX_BYTES == 32
+  return hn::TwoTablesLookupLanes(d, hn::LoadU(d, values), hn::LoadU(d, values + 8),
+                                  hn::IndicesFromVec(d, code));
+#else
+  return hn::GatherIndex(d, values, hn::BitCast(Integers(), code));
+#endif
+}
+
+// value(code) − zero, for code `index` of an integer element.
 template <Element kElement>
 HWY_INLINE hn::Vec<Floats> CenteredAt(const uint32_t* words, int index, hn::Vec<Floats> zeros) {
-  constexpr ElementInfo kInfo = InfoOf(kElement);
-  const Piece piece = PieceOf(kInfo.bits, index / 2, 0);
-  if (!kInfo.is_integer()) return ValueOf<kElement>(CodeAt<kInfo.bits>(words, index));
-  if (piece.width < kInfo.bits)
-    return hn::Sub(ValueOf<kElement>(CodeAt<kInfo.bits>(words, index)), zeros);
+  const Piece piece = PackingOf(kElement).PieceOf(index / 2, 0);
+  if (piece.width < InfoOf(kElement).bits)
+    return hn::Sub(ValueOf<kElement>(CodeAt<kElement>(words, index)), zeros);
   // In the mantissa of the right power of two, a code reads as that power plus the code.
   const auto power = hn::Set(Floats(), Exp2(23 - piece.shift));
   const auto half = hn::ShiftRightSame(
@@ -98,7 +110,8 @@ struct alignas(sizeof(PanelColumn)) Parameters {
 // Walks along a panel's parameters, from its first column to its last.
 class ParameterReader {
  public:
-  ParameterReader(const TileFormat& format, const MatrixView& matrix, int panel) : format_(format) {
+  ParameterReader(const TileFormat& format, const MatrixView& matrix, int panel)
+      : format_(format), tables_(matrix.tables) {
     for (int row = 0; row < kPanelRows; ++row) {
       records_[row] = matrix.records +
                       format.RecordOffset(std::min(panel * kPanelRows + row, matrix.rows - 1), 0);
@@ -109,12 +122,33 @@ class ParameterReader {
   // Those of the next `count` columns, which must lie in one span.
   const Parameters& Next(int count) {
     if (left_in_span_ == 0) LoadSpan();
+    if (format_.has_multipliers() && left_in_span_ % format_.multiplier_span == 0) Multiply();
     left_in_span_ -= count;
-    return current_;
+    return format_.has_multipliers() ? multiplied_ : current_;
   }
 
  private:
+  void Multiply() {
+    const int span = (format_.span - left_in_span_) / format_.multiplier_span;
+    const uint8_t* codes = multipliers_ + span * kPanelRows * BitsOf(format_.multipliers) / 8;
+    Multiply(current_.scales, codes, multiplied_.scales);
+    if (format_.has_offsets)
+      Multiply(current_.offsets, codes + format_.multiplier_bytes(), multiplied_.offsets);
+    multiplied_.zeros = current_.zeros;
+  }
+
+  // With the type as a constant, this becomes a few vector instructions.
+  void Multiply(const PanelColumn& values, const uint8_t* __restrict codes, PanelColumn& to) const {
+    const auto with = [&](const TileFormat& format) HWY_ATTR __attribute__((always_inline)) {
+      for (int row = 0; row < kPanelRows; ++row)
+        to[row] = format.Multiplied(values[row], codes, row, tables_);
+    };
+    format_.multipliers == MultiplierType::kByte ? with({.multipliers = MultiplierType::kByte})
+                                                 : with(format_);
+  }
+
   void LoadSpan() {
+    multipliers_ = records_.front() + format_.multipliers_at();
     // A record holds either all of the panel's rows or one shared entry.
     const size_t slots = format_.slots();
     for (size_t row = 0; row < kPanelRows; row += slots) {
@@ -134,7 +168,10 @@ class ParameterReader {
   }
 
   Parameters current_;
+  Parameters multiplied_;
   const TileFormat& format_;
+  const Tables* tables_;
+  const uint8_t* multipliers_ = nullptr;
   std::array<const uint8_t*, kPanelRows> records_{};
   int left_in_span_ = 0;
 };
@@ -164,7 +201,8 @@ class PanelDecoder {
  public:
   PanelDecoder(const TileFormat& format, const MatrixView& matrix, int panel)
       : parameters_(format, matrix, panel),
-        run_(std::gcd(format.span, kFragmentCodes)),
+        tables_(matrix.tables),
+        run_(std::gcd(format.finest_span(), kFragmentCodes)),
         words_(reinterpret_cast<const uint32_t*>(matrix.codes) +
                int64_t{panel} * format.tiles * 2 * kChunkWords) {}
 
@@ -173,7 +211,7 @@ class PanelDecoder {
     for (size_t row = 0; row < kPanelRows; row += hn::Lanes(d)) {
 #pragma GCC unroll kUnrolled
       for (int i = 0; i < kFragmentCodes; ++i)
-        hn::StoreU(CenteredAt<kElement>(words_ + row, i, hn::Zero(d)), d, &weights[i][row]);
+        hn::StoreU(Centered(row, i, hn::Zero(d)), d, &weights[i][row]);
     }
     Advance();
     for (int first = 0; !kInfo.is_dense() && first < kFragmentCodes; first += run_) {
@@ -195,8 +233,7 @@ class PanelDecoder {
     const Parameters& parameters = parameters_.Next(kFragmentCodes);
     for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
       const auto weights = [&](int i) HWY_ATTR __attribute__((always_inline)) {
-        const auto centered =
-            CenteredAt<kElement>(words_ + row, i, hn::LoadU(Floats(), &parameters.zeros[row]));
+        const auto centered = Centered(row, i, hn::LoadU(Floats(), &parameters.zeros[row]));
         return kInfo.is_dense() ? centered : parameters.Scale(centered, row);
       };
       AddProduct(weights, x, &sums[row]);
@@ -208,6 +245,16 @@ class PanelDecoder {
   static constexpr ElementInfo kInfo = InfoOf(kElement);
   static constexpr int kChunkWords = TileWords(kInfo.bits) / 2;
 
+  HWY_INLINE hn::Vec<Floats> Centered(size_t row, int index, hn::Vec<Floats> zeros) const {
+    if constexpr (kInfo.is_integer()) {
+      return CenteredAt<kElement>(words_ + row, index, zeros);
+    } else if constexpr (kInfo.is_codebook()) {
+      return LookUp(tables_->codebook.data(), CodeAt<kElement>(words_ + row, index));
+    } else {
+      return ValueOf<kElement>(CodeAt<kElement>(words_ + row, index));
+    }
+  }
+
   // The processor's own prefetching stops at the end of each page.
   void Advance() {
     constexpr int kWordsAhead = 512;
@@ -216,6 +263,7 @@ class PanelDecoder {
   }
 
   ParameterReader parameters_;
+  const Tables* tables_;
   int run_;  // So many columns always lie in one span.
   const uint32_t* words_;
 };

@@ -19,7 +19,7 @@ constexpr Duration kLongestStay = std::chrono::milliseconds(500);
 }  // namespace
 
 bool Connections::MakeRoom(int waiting) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (IsFull()) ForgetClosed(strangers_);
   if (!IsFull() || strangers_.empty()) return true;
   // The oldest of the host that has the most, so that one host cannot displace another.
@@ -39,7 +39,7 @@ bool Connections::Add(const Accepted& connection) {
   const bool is_unix = connection.peer.host.empty();
   const std::string peer =
       is_unix ? std::to_string(connection.socket.get()) : connection.peer.ToString();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (ByPeer* connections : {&strangers_, &trusted_}) {
     // Connections to two of this machine's addresses can come from one port.
     const auto twin = connections->find(peer);
@@ -53,7 +53,7 @@ bool Connections::Add(const Accepted& connection) {
 }
 
 void Connections::Vouch(const std::string& peer, absl::FunctionRef<Recheck()> make_recheck) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (auto stranger = strangers_.extract(peer)) {
     stranger.mapped().recheck = make_recheck();
     trusted_.insert(std::move(stranger));
@@ -61,22 +61,22 @@ void Connections::Vouch(const std::string& peer, absl::FunctionRef<Recheck()> ma
 }
 
 void Connections::HangUpOnStranger(const std::string& peer) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (const auto found = strangers_.find(peer); found != strangers_.end()) Evict(found);
 }
 
 void Connections::HangUpOnAll() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const ByPeer* connections : {&strangers_, &trusted_}) {
     for (const auto& [peer, connection] : *connections) connection.socket.HangUp();
   }
 }
 
 bool Connections::WeighStrangers() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   ForgetClosed(strangers_);
   const ByPeer strangers = strangers_;
-  lock.unlock();  // New RPCs need it.
+  lock.Release();  // New RPCs need it.
 
   std::vector<std::pair<int64_t, const std::string*>> weights;
   for (const auto& [peer, stranger] : strangers) {
@@ -92,9 +92,10 @@ bool Connections::WeighStrangers() {
 }
 
 void Connections::RecheckTrusted() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   ForgetClosed(trusted_);
   absl::erase_if(trusted_, [&](const auto& entry) {
+    mutex_.AssertHeld();
     const auto& [peer, connection] = entry;
     const Standing standing = connection.recheck();
     if (standing == Standing::kBanned) connection.socket.HangUp();

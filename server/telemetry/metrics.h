@@ -16,10 +16,13 @@
 
 namespace qlinear {
 
+enum class Via : uint8_t { kGrpc, kSharedMemory };
+
 // Labels never come from a client: `rpc` is a literal, and `model` is a loaded model's name or
 // empty.
 struct CallReport {
   std::string_view rpc;
+  Via transport = Via::kGrpc;
   std::string_view model;
   absl::StatusCode code = absl::StatusCode::kOk;
   std::optional<Duration> total;
@@ -36,6 +39,7 @@ struct Snapshot {
   int queued_calls = 0;
   int64_t open_rpcs = 0;
   int64_t bytes_in_flight = 0;
+  int64_t shared_memory_bytes = 0;
   MemoryUse memory;
   std::vector<ModelHandle> models;
   std::optional<std::chrono::sys_seconds> certificate_expiry;

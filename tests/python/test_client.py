@@ -239,3 +239,26 @@ def test_the_readme_lines_run():
             run_python(code.replace("127.0.0.1:50051", server.address)).stdout
             == "(1, 384) (1, 256)\n"
         )
+
+
+def test_both_transports_give_the_same_bits(server):
+    with (
+        server.client(transport="grpc") as remote,
+        server.client(transport="shared-memory") as near,
+    ):
+        kept = [near.gemv(UP, X) for _ in range(2000)]  # More than shared memory holds.
+        assert np.array_equal(kept[0], kept[-1])
+        assert np.array_equal(kept[0], remote.gemv(UP, X))
+    with pytest.raises(ValueError, match="shared-memory"):
+        server.client(transport="shm")
+
+
+def test_the_generated_stubs_work_beside_the_package(server, client):
+    grpc = pytest.importorskip("grpc")
+    from qlinear.v1 import linear_pb2, linear_pb2_grpc
+
+    with grpc.insecure_channel(server.address) as channel:
+        reply = linear_pb2_grpc.LinearServiceStub(channel).ListLayers(
+            linear_pb2.ListLayersRequest()
+        )
+    assert [layer.name for layer in reply.layers] == list(client.list_layers().layers)
