@@ -1,16 +1,15 @@
 """The chart against a real API server. Nothing there runs pods, so the tests start the servers."""
 
-import base64
-import json
 import re
 import shutil
-import ssl
 from contextlib import ExitStack
 from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.request import urlopen
 
 import pytest
-from conftest import BIN, CHART, SAMPLE, eventually, free_address, run, running
+import yaml
+from control_plane import control_plane, make_identity
+from processes import BIN, CHART, SAMPLE, eventually, free_address, run, running
 
 IMAGE = ["--set", "image=registry.example/qlinear:0.1.0"]
 VOLUME = [*IMAGE, "--set", "model.volume.persistentVolumeClaim.claimName=weights"]
@@ -32,54 +31,12 @@ PROFILES = {
 }
 
 
-class Cluster:
-    def __init__(self, address, certificate, kubeconfig):
-        self.address, self.kubeconfig = address, kubeconfig
-        self.tls = ssl.create_default_context(cafile=certificate)
-
-    def call(self, path, body=None):
-        headers = {"Authorization": "Bearer admin", "Content-Type": "application/json"}
-        request = Request(
-            f"https://{self.address}{path}", body and json.dumps(body).encode(), headers
-        )
-        return json.load(urlopen(request, context=self.tls))
-
-    def install(self, name, *flags):
-        """In a namespace of that name, which enforces the restricted profile. Returns the pods."""
-        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-        self.call("/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
-        self.helm("install", name, *flags)
-        deployments = self.call(f"/apis/apps/v1/namespaces/{name}/deployments")["items"]
-        return [deployment["spec"]["template"]["spec"] for deployment in deployments]
-
-    def helm(self, verb, name, *flags):
-        return run(
-            "helm", verb, name, CHART, "--namespace", name, "--kubeconfig", self.kubeconfig, *flags
-        )
-
-    def secret(self, namespace, name):
-        data = self.call(f"/api/v1/namespaces/{namespace}/secrets/{name}")["data"]
-        return {key: base64.b64decode(value) for key, value in data.items()}
-
-
-def make_identity(folder):
-    folder.mkdir(parents=True, exist_ok=True)
-    certificate, key = folder / "tls.crt", folder / "tls.key"
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    run(
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        *subject,
-        "-out",
-        certificate,
-        "-keyout",
-        key,
-    )
-    return certificate, key
+def install(cluster, name, *flags, **values):
+    """Returns the pods."""
+    cluster.add_namespace(name)
+    cluster.helm("install", name, *flags, **values)
+    deployments = cluster.call(f"/apis/apps/v1/namespaces/{name}/deployments")["items"]
+    return [deployment["spec"]["template"]["spec"] for deployment in deployments]
 
 
 def define_operator_kinds(cluster):
@@ -100,58 +57,17 @@ def define_operator_kinds(cluster):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cluster")
-    certificate, key = make_identity(folder)
-    etcd, address = f"http://{free_address()}", free_address()
-    (folder / "tokens").write_text("admin,admin,1,system:masters\n")
-    kubeconfig = {
-        "clusters": [
-            {
-                "name": "test",
-                "cluster": {
-                    "server": f"https://{address}",
-                    "certificate-authority": str(certificate),
-                },
-            }
-        ],
-        "users": [{"name": "test", "user": {"token": "admin"}}],
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        "current-context": "test",
-    }
-    (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
-    api_flags = {
-        "etcd-servers": etcd,
-        "bind-address": "127.0.0.1",
-        "advertise-address": "127.0.0.1",
-        "endpoint-reconciler-type": "none",
-        "secure-port": address.split(":")[1],
-        "tls-cert-file": certificate,
-        "tls-private-key-file": key,
-        "token-auth-file": folder / "tokens",
-        "service-account-key-file": key,
-        "service-account-signing-key-file": key,
-        "service-account-issuer": "https://test.invalid",
-        "disable-admission-plugins": "ServiceAccount,RuntimeClass",
-    }
-    with (
-        running(
-            "etcd",
-            f"--data-dir={folder}/etcd",
-            f"--listen-client-urls={etcd}",
-            f"--advertise-client-urls={etcd}",
-            f"--listen-peer-urls=http://{free_address()}",
-        ),
-        running("kube-apiserver", *(f"--{flag}={value}" for flag, value in api_flags.items())),
-    ):
-        started = Cluster(address, certificate, folder / "kubeconfig")
-        eventually(lambda: started.call("/api/v1/namespaces/default"))
+    without = "ServiceAccount,RuntimeClass"
+    with control_plane(
+        tmp_path_factory.mktemp("cluster"), disable_admission_plugins=without
+    ) as started:
         define_operator_kinds(started)
         yield started
 
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_each_profile_is_accepted_as_restricted(cluster, profile):
-    pods = cluster.install(profile, *PROFILES[profile])
+    pods = install(cluster, profile, *PROFILES[profile])
     assert len(pods) == (3 if profile == "everything" else 1)
     path, pod = (
         f"/api/v1/namespaces/{profile}/pods?dryRun=All",
@@ -165,11 +81,69 @@ def test_each_profile_is_accepted_as_restricted(cluster, profile):
         cluster.call(path, pod)
 
 
+def test_what_operators_set_reaches_every_object(cluster):
+    spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}
+    mount = {"name": "more", "mountPath": "/more"}
+    of_the_pod = {"serviceAccountName": "reader", "priorityClassName": "high"}
+    of_the_server = {"env": [{"name": "A", "value": "b"}], "imagePullPolicy": "Never"}
+    pods = install(
+        cluster,
+        "operated",
+        *PROFILES["everything"],
+        **of_the_pod,
+        **of_the_server,
+        labels={"team": "a", "app.kubernetes.io/name": "lost"},
+        annotations={"owner": "b"},
+        podLabels={"mesh": "on", "qlinear/shard": "lost"},
+        podAnnotations={"inject": "yes"},
+        podSecurityContext={"runAsUser": 1000, "fsGroup": None},
+        securityContext={"readOnlyRootFilesystem": False},
+        topologySpreadConstraints=[spread],
+        extraVolumes=[{"name": "more", "emptyDir": {}}],
+        extraVolumeMounts=[mount],
+        sidecars=[{"name": "frontend", "image": "llama", "ports": [{"containerPort": 8080}]}],
+    )
+    for shard, pod in enumerate(pods):
+        server, sidecar = pod["containers"]
+        assert of_the_pod.items() <= pod.items()
+        assert of_the_server.items() <= server.items()
+        assert (pod["securityContext"]["runAsUser"], pod["securityContext"].get("fsGroup")) == (
+            1000,
+            None,
+        )
+        assert not server["securityContext"]["readOnlyRootFilesystem"]
+        assert sidecar["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+        assert mount in server["volumeMounts"]
+        (constraint,) = pod["topologySpreadConstraints"]
+        assert constraint["labelSelector"]["matchLabels"]["qlinear/shard"] == str(shard)
+
+    manifest = run(
+        "helm", "get", "manifest", "operated", "-n", "operated", "--kubeconfig", cluster.kubeconfig
+    )
+    objects = [one for one in yaml.safe_load_all(manifest) if one]
+    templates = [one["spec"]["template"] for one in objects if one["kind"] == "Deployment"]
+    for metadata in (one["metadata"] for one in objects + templates):
+        assert (metadata["labels"]["team"], metadata["annotations"]["owner"]) == ("a", "b")
+        assert "lost" not in metadata["labels"].values()
+    assert templates[0]["metadata"]["labels"]["mesh"] == "on"
+    assert templates[0]["metadata"]["annotations"]["inject"] == "yes"
+    (policy,) = (one for one in objects if one["kind"] == "NetworkPolicy")
+    assert [port["port"] for port in policy["spec"]["ingress"][0]["ports"]] == [50051, 8080]
+
+
+def test_no_port_is_open_to_every_namespace(cluster):
+    install(cluster, "closed", *VOLUME)
+    policy = cluster.call("/apis/networking.k8s.io/v1/namespaces/closed/networkpolicies/closed")
+    for rule in policy["spec"]["ingress"]:
+        assert rule["from"]
+        assert all(peer.get("namespaceSelector") != {} for peer in rule["from"])
+
+
 def test_the_token_and_the_certificate_survive_an_upgrade(cluster, tmp_path):
     def secrets():
         return cluster.secret("kept", "kept-token") | cluster.secret("kept", "kept-server-tls")
 
-    cluster.install("kept", *VOLUME)
+    install(cluster, "kept", *VOLUME)
     before = secrets()
     assert len(before["token"]) == 40
     cluster.helm("upgrade", "kept", *VOLUME, "--set", "replicas=2")
@@ -205,7 +179,7 @@ def test_wrong_values_are_refused(flags, message):
     ],
 )
 def test_the_rendered_arguments_start_real_shards(cluster, tmp_path, name, values):
-    pods = cluster.install(name, *CPU, f"--set=shards=2,model.layers=proj$,{values}")
+    pods = install(cluster, name, *CPU, f"--set=shards=2,model.layers=proj$,{values}")
     shutil.copytree(SAMPLE, tmp_path / "weights")
     for volume in pods[0]["volumes"]:
         if volume["name"] == "token" or (volume["name"] == "tls" and name != "mutual"):

@@ -3,7 +3,7 @@ import subprocess
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
-from conftest import BIN, CHART, ROOT, SAMPLE, eventually, free_address, run, running
+from processes import BIN, CHART, ROOT, SAMPLE, eventually, free_address, run, running
 
 COMPOSE = ROOT / "deploy/compose"
 

@@ -4,9 +4,7 @@
 ---
 apiVersion: v1
 kind: Secret
-metadata:
-  name: {{ $name }}
-  labels: {{- include "qlinear.labels" . | nindent 4 }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" $name) }}
 data:
   token: {{ dig "data" "token" (randAlphaNum 40 | b64enc) $earlier | quote }}
 {{- end }}
@@ -14,18 +12,23 @@ data:
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata:
-  name: {{ .Release.Name }}
-  labels: {{- include "qlinear.labels" . | nindent 4 }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" .Release.Name) }}
 spec:
   podSelector:
     matchLabels: {{- include "qlinear.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   # A rule with an empty list of peers would admit everyone.
   ingress:
-    {{- range $port, $peers := dict "grpc" .Values.networkPolicy.clients "http" .Values.networkPolicy.scrapers }}
-    {{- if $peers }}
-    - {from: {{ toJson $peers }}, ports: [{port: {{ $port }}}]}
+    {{- $ports := list (dict "port" 50051) }}
+    {{- range .Values.sidecars }}
+    {{- range .ports }}
+    {{- $ports = append $ports (dict "port" .containerPort "protocol" (.protocol | default "TCP")) }}
     {{- end }}
+    {{- end }}
+    {{- with .Values.networkPolicy.clients }}
+    - {from: {{ toJson . }}, ports: {{ toJson $ports }}}
+    {{- end }}
+    {{- with .Values.networkPolicy.scrapers }}
+    - {from: {{ toJson . }}, ports: [{port: 9400}]}
     {{- end }}
 {{- end }}

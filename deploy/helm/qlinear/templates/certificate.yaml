@@ -27,17 +27,12 @@
 apiVersion: v1
 kind: Secret
 type: kubernetes.io/tls
-metadata:
-  name: {{ $caName }}
-  labels: {{- include "qlinear.labels" . | nindent 4 }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" $caName) }}
 data: {{ toJson (dict "tls.crt" (b64enc $ca.Cert) "tls.key" (b64enc $ca.Key)) }}
 ---
 apiVersion: v1
 kind: Secret
 type: kubernetes.io/tls
-metadata:
-  name: {{ $name }}
-  labels: {{- include "qlinear.labels" . | nindent 4 }}
-  annotations: {qlinear/issued-for: {{ quote $digest }}}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" $name "annotations" (dict "qlinear/issued-for" $digest)) }}
 data: {{ toJson $data }}
 {{- end }}

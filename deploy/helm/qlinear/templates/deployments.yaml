@@ -11,127 +11,60 @@
 {{- end }}
 {{- range $shard := until (int .Values.shards) }}
 {{- with $ }}
+{{- $selector := set (include "qlinear.selector" . | fromYaml) "qlinear/shard" (toString $shard) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: {{ .Release.Name }}-{{ $shard }}
-  labels: {{- include "qlinear.labels" . | nindent 4 }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" (printf "%s-%d" .Release.Name $shard)) }}
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
-  progressDeadlineSeconds: {{ add $model.loadSeconds 600 }}
+  minReadySeconds: {{ .Values.minReadySeconds }}
+  progressDeadlineSeconds: {{ add $model.loadSeconds .Values.minReadySeconds 600 }}
   strategy:
     rollingUpdate: {{ toJson .Values.rollingUpdate }}
   selector:
-    matchLabels: {{- include "qlinear.selector" . | nindent 6 }}
-      qlinear/shard: "{{ $shard }}"
+    matchLabels: {{ toJson $selector }}
   template:
-    metadata:
-      labels: {{- include "qlinear.labels" . | nindent 8 }}
-        qlinear/shard: "{{ $shard }}"
+    {{- $labels := merge dict $selector .Values.podLabels }}
+    metadata: {{ include "qlinear.metadata" (dict "root" . "labels" $labels "annotations" .Values.podAnnotations) }}
     spec:
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ .Values.automountServiceAccountToken }}
       enableServiceLinks: false
       # The pause before SIGTERM, the server's own 20 seconds, and some to spare.
       terminationGracePeriodSeconds: 40
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "runtimeClassName" }}
+      securityContext: {{ toJson .Values.podSecurityContext }}
+      {{- range $key := list "imagePullSecrets" "serviceAccountName" "priorityClassName" "runtimeClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{ toJson . }}
       {{- end }}
       {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{ hasKey . "labelSelector" | ternary . (merge (dict "labelSelector" (dict "matchLabels" $selector)) .) | toJson }}
+        {{- end }}
+      {{- end }}
       {{- if $hub.repository }}
       initContainers:
-        - name: download
-          image: {{ $hub.image | quote }}
-          command: [sh, -ec]
-          args:
-            - |
-              python -m venv /tmp/venv
-              /tmp/venv/bin/pip install --quiet huggingface_hub==1.33.0
-              /tmp/venv/bin/hf download "$REPOSITORY" --revision "$REVISION" --local-dir "$FOLDER" \
-                --include '*.json' --include '*.safetensors' --include "${FILE:-*.gguf}"
-          env:
-            - {name: HOME, value: /tmp}
-            - {name: FOLDER, value: /weights}
-            - {name: REPOSITORY, value: {{ $hub.repository | quote }}}
-            - {name: REVISION, value: {{ $hub.revision | quote }}}
-            - {name: FILE, value: {{ $model.path | quote }}}
-            {{- with $hub.tokenSecret }}
-            - {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: token}}}
-            {{- end }}
-          securityContext: {{- include "qlinear.restricted" . | nindent 12 }}
-          volumeMounts:
-            - {name: weights, mountPath: /weights}
-            - {name: scratch, mountPath: /tmp}
+        - {{ include "qlinear.download" . | indent 10 | trim }}
       {{- end }}
       containers:
-        - name: server
-          image: {{ .Values.image | quote }}
-          args:
-            - {{ include "qlinear.literal" (printf "--model=%s=/weights/%s" $model.name $model.path) }}
-            - --shard={{ $shard }}/{{ .Values.shards }}
-            - --device={{ .Values.device }}
-            - --listen=0.0.0.0:50051
-            - --http-listen=0.0.0.0:9400
-            - --log-format=json
-            - --token-file=/secrets/token/token
-            {{- range $flag := list "layers" "quantize" }}
-            {{- with get $model $flag }}
-            - {{ include "qlinear.literal" (printf "--%s=%s" $flag .) }}
-            {{- end }}
-            {{- end }}
-            {{- if .Values.tls.enabled }}
-            - --tls-cert=/secrets/tls/tls.crt
-            - --tls-key=/secrets/tls/tls.key
-            {{- else }}
-            - --plaintext
-            {{- end }}
-            {{- if .Values.tls.requireClientCertificate }}
-            - --tls-client-ca=/secrets/tls/ca.crt
-            {{- end }}
-            {{- range .Values.extraArgs }}
-            - {{ quote . }}
-            {{- end }}
-          ports:
-            - {name: grpc, containerPort: 50051}
-            - {name: http, containerPort: 9400}
-          # Over HTTP, because Kubernetes' gRPC probes cannot use TLS.
-          startupProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            failureThreshold: {{ div $model.loadSeconds 5 }}
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 3
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 3
-          lifecycle:
-            preStop: {sleep: {seconds: 10}}  # Until clients have seen the pod leave DNS.
-          resources: {{ toJson .Values.resources }}
-          securityContext: {{- include "qlinear.restricted" . | nindent 12 }}
-          volumeMounts:
-            - {name: weights, mountPath: /weights, readOnly: true}
-            - {name: token, mountPath: /secrets/token, readOnly: true}
-            {{- if .Values.tls.enabled }}
-            - {name: tls, mountPath: /secrets/tls, readOnly: true}
-            {{- end }}
-      volumes:
-        - {{ toJson (merge (dict "name" "weights") ($model.volume | default (dict "emptyDir" dict))) }}
-        - {name: token, secret: {secretName: {{ include "qlinear.tokenSecret" . | quote }}}}
-        {{- if $hub.repository }}
-        - {name: scratch, emptyDir: {}}
+        - {{ include "qlinear.server" (dict "root" . "shard" $shard) | indent 10 | trim }}
+        {{- range .Values.sidecars }}
+        - {{ merge (deepCopy .) (hasKey . "securityContext" | ternary dict (pick $.Values "securityContext")) | toJson }}
         {{- end }}
+      volumes:
+        - {{ merge (dict "name" "weights") ($model.volume | default (dict "emptyDir" (pick $hub "sizeLimit"))) | toJson }}
+        - {name: token, secret: {secretName: {{ include "qlinear.tokenSecret" . | quote }}}}
         {{- if .Values.tls.enabled }}
-        - {name: tls, secret: {secretName: {{ include "qlinear.tlsSecret" . | quote }}}}
+        {{- $secret := include "qlinear.tlsSecret" . | quote }}
+        - {name: tls, secret: {secretName: {{ $secret }}}}
+        - {name: ca, secret: {secretName: {{ $secret }}, items: [{key: ca.crt, path: ca.crt}], optional: true}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}
 {{- end }}
 {{- end }}

@@ -1,11 +1,9 @@
-{{- $labels := merge (include "qlinear.labels" . | fromYaml) .Values.monitoring.labels }}
+{{- $labels := .Values.monitoring.labels }}
 {{- if .Values.monitoring.serviceMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata:
-  name: {{ .Release.Name }}
-  labels: {{ toJson $labels }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" .Release.Name "labels" $labels) }}
 spec:
   # One job for all shards, which the alert for a missing one counts on.
   jobLabel: app.kubernetes.io/instance
@@ -18,18 +16,15 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata:
-  name: {{ .Release.Name }}
-  labels: {{ toJson $labels }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" .Release.Name "labels" $labels) }}
 spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  name: {{ .Release.Name }}-dashboard
-  labels: {{ toJson (merge (dict "grafana_dashboard" "1") $labels) }}
+{{- $labels = merge (dict "grafana_dashboard" "1") $labels }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" (print .Release.Name "-dashboard") "labels" $labels) }}
 data:
   qlinear.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

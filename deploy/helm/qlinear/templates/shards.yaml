@@ -5,9 +5,7 @@
 # Headless, so that a client sees every replica.
 apiVersion: v1
 kind: Service
-metadata:
-  name: {{ $name }}
-  labels: {{- include "qlinear.labels" . | nindent 4 }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" $name) }}
 spec:
   clusterIP: None
   selector: {{- include "qlinear.selector" . | nindent 4 }}
@@ -18,9 +16,7 @@ spec:
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-metadata:
-  name: {{ $name }}
-  labels: {{- include "qlinear.labels" . | nindent 4 }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" $name) }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -31,9 +27,7 @@ spec:
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
-metadata:
-  name: {{ $name }}
-  labels: {{- include "qlinear.labels" . | nindent 4 }}
+metadata: {{ include "qlinear.metadata" (dict "root" . "name" $name) }}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $name }}}
   minReplicas: {{ .Values.replicas }}
@@ -41,8 +35,9 @@ spec:
   metrics:
     - type: Pods
       pods:
-        metric: {name: qlinear_queue_wait_seconds}
-        target: {type: AverageValue, averageValue: {{ .Values.autoscaling.queueWait | quote }}}
+        # Not seconds, because the autoscaler rounds every value up to a thousandth.
+        metric: {name: qlinear_queue_wait_microseconds}
+        target: {type: AverageValue, averageValue: {{ .Values.autoscaling.queueWaitMicroseconds | int | quote }}}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -23,17 +23,18 @@ def free_address():
 
 
 @contextmanager
-def running(*command):
-    with subprocess.Popen(command) as process:
+def running(*command, **options):
+    with subprocess.Popen(command, **options) as process:
         try:
             yield process
         finally:
             process.kill()
 
 
-def eventually(attempt):
+def eventually(attempt, seconds=120):
     """Repeats until the result is true, and nothing is refused."""
-    for _ in range(600):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
         try:
             if result := attempt():
                 return result
