@@ -146,6 +146,13 @@ class Client::Impl {
     return result;
   }
 
+  auto List(const std::string& model, bool with_tensors, const CallOptions& options) {
+    v1::ListLayersRequest request;
+    request.set_model(model);
+    request.set_with_tensors(with_tensors);
+    return Ask(options, [&](Queries& queries) { return queries.ListLayers(request); });
+  }
+
  private:
   Time DeadlineOf(const CallOptions& options) const {
     const Duration timeout = options.timeout.value_or(options_.timeout);
@@ -219,17 +226,12 @@ absl::StatusOr<v1::Tensor> Client::Dequantize(const v1::DequantizeRequest& reque
 
 absl::StatusOr<v1::ListLayersResponse> Client::ListLayers(const std::string& model,
                                                           const CallOptions& options) {
-  v1::ListLayersRequest request;
-  request.set_model(model);
-  return impl_->Ask(options, [&](Queries& queries) { return queries.ListLayers(request); });
+  return impl_->List(model, /*with_tensors=*/false, options);
 }
 
 absl::StatusOr<v1::ListLayersResponse> Client::ListTensors(const std::string& model,
                                                            const CallOptions& options) {
-  v1::ListLayersRequest request;
-  request.set_model(model);
-  request.set_with_tensors(true);
-  auto listing = impl_->Ask(options, [&](Queries& queries) { return queries.ListLayers(request); });
+  auto listing = impl_->List(model, /*with_tensors=*/true, options);
   if (listing.ok() && listing->tensors().empty())
     return absl::UnimplementedError("the server is too old to list its tensors");
   return listing;

@@ -12,6 +12,10 @@ import torch
 from qlinear import Clamp, Client, Listing, Tls, _arrays, _native
 from qlinear.client import Activation, Transport
 
+# For the status line.
+EXPERTS = "sets of experts"
+UNMATCHED_EXPERTS = f"{EXPERTS} that no block of the server's computes"
+
 
 class Formula(NamedTuple):
     activation: Activation | None = None
@@ -63,16 +67,24 @@ class Connection:
 
     def announce(self, remote: Counter[str], local: Counter[str]) -> None:
         """The counts are by kind of module, and by the reason for staying."""
-
-        def counted(counts: Counter[str]) -> str:
-            return ", ".join(f"{count} {what}" for what, count in (+counts).items())
-
-        stays = f"local: {counted(local)}" if +local else "no product is local"
         if not +remote:
-            raise ValueError(f"nothing is remote, with the server's model {self.model!r}; {stays}")
+            raise self.nothing_is_remote(local)
         is_changed = any(layer.quantization_error for layer in self.listing.layers.values())
         place = f"{self.model!r}{', quantized there' if is_changed else ''}"
-        print(f"qlinear: remote, in {place}: {counted(remote)}; {stays}", file=sys.stderr)
+        print(f"qlinear: remote, in {place}: {_counted(remote)}; {_stays(local)}", file=sys.stderr)
+
+    def nothing_is_remote(self, local: Counter[str]) -> ValueError:
+        return ValueError(
+            f"nothing is remote, with the server's model {self.model!r}; {_stays(local)}"
+        )
+
+
+def _counted(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {what}" for what, count in (+counts).items())
+
+
+def _stays(local: Counter[str]) -> str:
+    return f"local: {_counted(local)}" if +local else "no product is local"
 
 
 def client_from_environment() -> tuple[Client, str]:

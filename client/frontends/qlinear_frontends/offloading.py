@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from qlinear_frontends import modules
 from qlinear_frontends.checkpoint import another_checkpoint
-from qlinear_frontends.connection import Connection
+from qlinear_frontends.connection import EXPERTS, Connection
 from qlinear_frontends.plan import Plan
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -59,7 +59,7 @@ def offload(built: Model, client: Client, *, model: str = "") -> Model:
 def carry_out(plan: Plan) -> None:
     built, connection = plan.model, plan.connection
     if not plan.linears and not plan.experts:
-        connection.announce(Counter(), plan.local)
+        raise connection.nothing_is_remote(plan.local)
     usual = next((p for p in built.parameters() if p.is_floating_point()), torch.empty(0))
     for name, layer in plan.linears.items():
         module: Any = built.get_submodule(name)
@@ -80,7 +80,7 @@ def carry_out(plan: Plan) -> None:
     for head in [name for name in plan.tied if name.rpartition(".")[0] in plan.linears]:
         del plan.tied[head]
     remote = {
-        "sets of experts": len(plan.experts),
+        EXPERTS: len(plan.experts),
         "MLPs": len(folded),
         "layers": len(plan.linears) - sum(len(block.layers) for block in folded),
     }

@@ -14,7 +14,7 @@ from qlinear import Block, Layer, StoredTensor
 from torch import Tensor, nn
 
 from qlinear_frontends import formulas
-from qlinear_frontends.connection import Connection, Formula
+from qlinear_frontends.connection import UNMATCHED_EXPERTS, Connection, Formula
 from qlinear_frontends.modules import input_names
 
 DENSE_TYPES = {"F16", "BF16", "F32", "F64"}
@@ -93,7 +93,7 @@ class Plan:
         for name, module in self.model.named_modules():
             is_stack = any(p.ndim == 3 for p in module.parameters(recurse=False))
             if is_stack and "Experts" in type(module).__name__ and name not in self.experts:
-                self.local["sets of experts that no block of the server's computes"] += 1
+                self.local[UNMATCHED_EXPERTS] += 1
 
     def _module_of(self, block: Block) -> str:
         # Quantized weights have other names than the model's parameters.

@@ -18,7 +18,12 @@ from vllm.model_executor.model_loader import register_model_loader
 from vllm.model_executor.model_loader.default_loader import DefaultModelLoader
 
 from qlinear_frontends.checkpoint import check_files
-from qlinear_frontends.connection import Connection, client_from_environment
+from qlinear_frontends.connection import (
+    EXPERTS,
+    UNMATCHED_EXPERTS,
+    Connection,
+    client_from_environment,
+)
 from qlinear_frontends.modules import fold_mlp
 from qlinear_frontends.vllm_methods import RemoteExpertsMethod, RemoteLinearMethod, formula_of
 
@@ -145,9 +150,9 @@ def _finish(model: Any, connection: Connection) -> set[str]:
         if isinstance(module, RoutedExperts):
             if isinstance(method, RemoteExpertsMethod):
                 users.add(method.block.name)
-                remote["sets of experts"] += 1
+                remote[EXPERTS] += 1
             else:
-                local["sets of experts that no block of the server's computes"] += 1
+                local[UNMATCHED_EXPERTS] += 1
         elif isinstance(method, RemoteLinearMethod):
             module.bias = None  # The server adds it.
             users.update(method.layers)
