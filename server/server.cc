@@ -61,6 +61,7 @@ class Server {
     const std::jthread device_watch([this](const std::stop_token& stop) { WatchDevice(stop); });
     while (!AwaitStopSignal(1s)) {
       access_.Reload();
+      metrics_.RankClients();
       rpc_.Review(Clock::now() - FromSeconds(options_.write_timeout));
     }
 

@@ -58,6 +58,13 @@ File::File(fs::path path, const Root& root)
   const int descriptor = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) {
     const int cause = errno;
+    if (struct stat status{}; cause == EACCES && stat(path_.c_str(), &status) == 0) {
+      Fail(Code::kFailedPrecondition,
+           "{}: user {} cannot read it, since user {} owns it with mode {:04o}. Run chmod a+r on "
+           "it, "
+           "or run as its owner",
+           path_.string(), geteuid(), status.st_uid, status.st_mode & ALLPERMS);
+    }
     Fail(cause == ENOENT ? Code::kNotFound : Code::kFailedPrecondition, "{}: {}", path_.string(),
          std::generic_category().message(cause));
   }

@@ -63,7 +63,7 @@ void ServedCall::CheckRows() {
 
 void ServedCall::Finish(absl::Status status) {
   const std::unique_ptr<ServedCall> self(this);
-  CallReport report{.code = status.code(), .on_device = on_device};
+  CallReport report{.code = status.code(), .on_device = on_device, .client = share};
   if (model != nullptr) report.model = model->name();
   if (started != Time()) report.queued = started - submitted;
   if (!status.ok()) SetStatus(result(), status);

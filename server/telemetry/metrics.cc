@@ -67,6 +67,11 @@ struct ModelSeries {
   Series<Counter> weight_bytes;
 };
 
+struct Waits {
+  Duration total{};
+  int calls = 0;
+};
+
 std::vector<prometheus::MetricFamily> CollectGauges(const Snapshot& now) {
   prometheus::Registry registry;
   const auto family = [&](const char* name, const char* help) -> Family<Gauge>& {
@@ -118,6 +123,10 @@ struct Metrics::State {
       DefineHistogram("qlinear_queue_duration_seconds", "How long a call waited for a lane.");
   Family<Histogram>& on_device = DefineHistogram(
       "qlinear_device_duration_seconds", "From a call's launch until its results are on the host.");
+  Histogram& worst_queued =
+      DefineHistogram("qlinear_worst_client_queue_duration_seconds",
+                      "Each second, the mean wait for a lane of the client that waited longest.")
+          .Add({}, SecondBuckets());
   Family<Counter>& by_code = DefineCounter("qlinear_requests_total", "Calls by their status code.");
   Family<Histogram>& rows = DefineHistogram("qlinear_batch_rows", "Input rows in one pass.");
   Family<Histogram>& calls = DefineHistogram("qlinear_batch_calls", "Calls that shared one pass.");
@@ -126,6 +135,7 @@ struct Metrics::State {
 
   Mutex mutex;
   std::map<std::string, ModelSeries, std::less<>> by_model ABSL_GUARDED_BY(mutex);
+  absl::flat_hash_map<const Share*, Waits> by_client ABSL_GUARDED_BY(mutex);
 };
 
 Metrics::Metrics(const Backend& backend, Shard shard) : state_(std::make_unique<State>()) {
@@ -164,6 +174,19 @@ void Metrics::Record(const CallReport& call) {
   if (!call.queued) return;
   observe(state_->queued, series.queued, *call.queued);
   observe(state_->on_device, series.on_device, call.on_device);
+  Waits& waits = state_->by_client[call.client];
+  waits.total += *call.queued;
+  ++waits.calls;
+}
+
+void Metrics::RankClients() {
+  const Lock lock(state_->mutex);
+  if (state_->by_client.empty()) return;
+  Duration worst{};
+  for (const auto& [client, waits] : state_->by_client)
+    worst = std::max(worst, waits.total / waits.calls);
+  state_->worst_queued.Observe(InSeconds(worst));
+  state_->by_client.clear();
 }
 
 void Metrics::Record(const PassReport& pass) {

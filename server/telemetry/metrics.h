@@ -29,6 +29,7 @@ struct CallReport {
   // Both are set for calls that reached the device.
   std::optional<Duration> queued;
   Duration on_device{};
+  const Share* client = nullptr;  // Only to tell clients apart.
 };
 
 // What is read at the moment of a scrape.
@@ -53,6 +54,8 @@ class Metrics {
 
   void Record(const CallReport& call);
   void Record(const PassReport& pass);
+  // Records the mean wait of the client that has waited longest since the last time.
+  void RankClients();
 
   // In Prometheus's text format. Forgets the series of models that are no longer loaded.
   std::string Scrape(const Snapshot& snapshot);

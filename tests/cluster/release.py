@@ -71,6 +71,9 @@ class Release:
             "items"
         ]
 
+    def await_message(self, message):
+        eventually(lambda: message in self.kubectl("describe", "pods"))
+
     def start_pod(self, name, container, *volumes):
         """It can mount the weights, and what a client needs."""
         ca = {

@@ -2,7 +2,6 @@ import gguf
 import numpy as np
 import pytest
 from node import ADDRESS
-from processes import eventually
 from stand_ins import Hub, serving
 
 PARTS = [f"Q8_0/m-0000{part}-of-00002.gguf" for part in (1, 2)]
@@ -33,10 +32,6 @@ def hub(release, tmp_path):
         yield stand_in, {"repository": "owner/name", "tokenSecret": "hub", "env": env}
 
 
-def await_refusal(release, message):
-    eventually(lambda: message in release.kubectl("describe", "pods"))
-
-
 def test_download_takes_all_parts_of_one_quantization(release, hub):
     stand_in, values = hub
     release.install(model={"huggingFace": values, "path": PARTS[0]})
@@ -49,9 +44,9 @@ def test_download_takes_all_parts_of_one_quantization(release, hub):
 def test_refusals_fetch_nothing_and_show_in_the_pods_status(release, hub):
     stand_in, values = hub
     release.install(model={"huggingFace": values, "path": "typo"}, wait=False)
-    await_refusal(release, PARTS[0])
+    release.await_message(PARTS[0])
     release.install(
         model={"huggingFace": values | {"sizeLimit": "1Mi"}, "path": "Q8_0"}, wait=False
     )
-    await_refusal(release, "the size limit is 1Mi")
+    release.await_message("the size limit is 1Mi")
     assert stand_in.fetched == []
