@@ -4,6 +4,8 @@ ARG BASE_IMAGE=python:3.12.11-slim-bookworm
 FROM ${BASE_IMAGE} AS build
 WORKDIR /source
 COPY . .
+# Such as 90, for a quicker build that serves one kind of GPU.
+ARG CUDAARCHS=shipped
 RUN --mount=type=cache,target=/source/build ./dev install /opt/qlinear
 
 FROM ${BASE_IMAGE}

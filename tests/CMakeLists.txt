@@ -89,12 +89,13 @@ if(QLINEAR_LLAMA_CPP)
   add_ggml_plugin(ggml-free-calls bench/free_calls.cc)
   set_target_properties(ggml-free-calls PROPERTIES EXCLUDE_FROM_ALL ON)
   target_compile_options(ggml-free-calls PRIVATE -O2)
-endif()
 
-pkg_check_modules(openblas IMPORTED_TARGET openblas)
-if(openblas_FOUND)
-  add_executable(qlinear-cpu-bench bench/cpu_bench.cc)
-  target_link_libraries(qlinear-cpu-bench PRIVATE PkgConfig::openblas qlinear_kernels qlinear_test_support)
+  # It links only with a source tree that has been built.
+  add_executable(qlinear-cpu-bench EXCLUDE_FROM_ALL bench/cpu_bench.cc bench/llama_cpu.cc)
+  target_compile_options(qlinear-cpu-bench PRIVATE -O2)
+  target_include_directories(qlinear-cpu-bench SYSTEM PRIVATE ${QLINEAR_LLAMA_CPP}/ggml/include)
+  target_link_directories(qlinear-cpu-bench PRIVATE ${QLINEAR_LLAMA_CPP}/build/bin)
+  target_link_libraries(qlinear-cpu-bench PRIVATE ggml-base ggml-cpu qlinear_kernels qlinear_test_support)
 endif()
 
 if(TARGET CUDA::cublas AND QLINEAR_CUDA)

@@ -26,7 +26,7 @@ GROUPS = {
         libgrpc=1.83 libprotobuf cli11 fmt>=12 gmock gtest jemalloc libboost-headers libhwy
         nlohmann_json pcre2 prometheus-cpp spdlog=1.17 xxhash""",
     "cuda": "cuda-version=13.0 cuda-nvcc-impl cuda-cudart-static",
-    "baselines": "libcublas-dev openblas",
+    "baselines": "libcublas-dev",
     # An older clang-tidy also checks the libraries' headers, which takes several times as long.
     "checks": "clangxx=22 clang-tools=22 compiler-rt=22 shellcheck",
     "deploy": "docker-compose=5 etcd=3.4 kubernetes-helm=4.2 kubernetes-server=1.34",

@@ -78,8 +78,9 @@ def node(images):
         start(
             "containerd", config=write("/run/containerd.toml", CONTAINERD.format(plugins=plugins))
         )
-        for program in ("kube-controller-manager", "kube-scheduler"):
-            start(program, kubeconfig=kubeconfig, leader_elect=False, secure_port=0)
+        alone = {"kubeconfig": kubeconfig, "leader_elect": False, "secure_port": 0}
+        start("kube-controller-manager", **alone, flex_volume_plugin_dir=KUBELET["volumePluginDir"])
+        start("kube-scheduler", **alone)
         dns = f".:53 {{\n kubernetes cluster.local {{\n kubeconfig {kubeconfig} test\n }}\n}}\n"
         start("coredns", conf=write("/run/Corefile", dns))
         for image in images:
