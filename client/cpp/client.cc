@@ -219,6 +219,10 @@ void Client::FeedForward(const v1::FeedForwardRequest& request, const CallOption
   impl_->Start(BorrowedCall(request).get(), options, std::move(done));
 }
 
+bool Client::AwaitCallback() {
+  return impl_->dispatcher().pump().Help(Clock::now() + std::chrono::milliseconds(1));
+}
+
 absl::StatusOr<v1::Tensor> Client::Dequantize(const v1::DequantizeRequest& request,
                                               const CallOptions& options) {
   return impl_->Ask(options, [&](Queries& queries) { return queries.Dequantize(request); });

@@ -18,17 +18,33 @@ bool Pump::Wait(Event& event, Time until, Lock& lock) {
       event.changed_.wait_until(lock.native(), until);
     std::erase(followers_, &event);
   }
-  if (leader_ == nobody || leader_ == self) {
-    const std::thread::id before = std::exchange(leader_, self);
-    while (!event.is_set_ && Clock::now() < until) {
-      lock.native().unlock();
-      step_();
-      lock.native().lock();
-    }
-    leader_ = before;
-  }
-  if (leader_ == nobody && !followers_.empty()) followers_.back()->changed_.notify_one();
+  Lead([&] { return event.is_set_; }, until, lock);
   return event.is_set_;
+}
+
+void Pump::Lead(absl::FunctionRef<bool()> is_done, Time until, Lock& lock) {
+  const std::thread::id self = std::this_thread::get_id();
+  const std::thread::id nobody;
+  if (leader_ != nobody && leader_ != self) return;
+  const std::thread::id before = std::exchange(leader_, self);
+  while (!is_done() && Clock::now() < until) {
+    lock.native().unlock();
+    step_();
+    lock.native().lock();
+  }
+  leader_ = before;
+  if (leader_ == nobody && !followers_.empty()) followers_.back()->changed_.notify_one();
+}
+
+bool Pump::Help(Time until) {
+  Lock lock(mutex_);
+  const uint64_t before = releases_;
+  const auto is_done = [&] {
+    mutex_.AssertHeld();
+    return holds_ == 0 || releases_ != before;
+  };
+  Lead(is_done, until, lock);
+  return releases_ != before;
 }
 
 void Pump::Set(Event& event) {
@@ -49,6 +65,7 @@ void Pump::Hold() {
 
 void Pump::Release() {
   const Lock lock(mutex_);
+  ++releases_;
   if (--holds_ > 0) return;
   released_.is_set_ = true;
   released_.changed_.notify_one();

@@ -170,6 +170,7 @@ void Define(nb::module_& module) {
       .def("close", &Session::Close)
       .def("gemv", Gemv, plain, plain, optional, visit)
       .def("feed_forward", FeedForward, plain, optional, optional, plain, plain, optional, visit)
+      .def("await_callback", &Session::AwaitCallback, visit)
       .def("shared_gemv", SharedGemv, visit)
       .def("dequantize", Dequantize, plain, plain, plain, plain, plain, optional, visit)
       .def("list_layers", ListLayers, visit)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <memory>
 #include <optional>
 
@@ -32,10 +34,8 @@ class Session {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       if (client_ == nullptr) Raise(absl::CancelledError("the call was cancelled"));
     };
-    auto result = [&] {
-      const nb::gil_scoped_release unlocked;
-      return call(*std::exchange(client, nullptr), options);
-    }();
+    std::invoke_result_t<Call, Client&, const CallOptions&> result;
+    WithoutGil([&] { result = call(*std::exchange(client, nullptr), options); });
     if (!result.ok()) Raise(result.status());
     return *std::move(result);
   }
@@ -52,7 +52,11 @@ class Session {
     call(*std::exchange(client, nullptr), OptionsFor(timeout), finish);
   }
 
+  bool AwaitCallback();
+
  private:
+  // Callbacks may run on this thread meanwhile. It raises what a signal's handler raised in one.
+  static void WithoutGil(absl::FunctionRef<void()> work);
   std::shared_ptr<Client> Borrow() const;
   static CallOptions OptionsFor(Seconds timeout);
   [[noreturn]] static void Raise(const absl::Status& failure);

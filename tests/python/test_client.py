@@ -176,6 +176,35 @@ def test_ctrl_c_ends_a_wait(nowhere, call):
         call(qlinear.Client(nowhere, timeout=3600))
 
 
+def test_a_signal_in_a_callback_reaches_the_thread_and_loses_no_result(server):
+    code = f"""
+import signal, sys, numpy, qlinear
+client, x = qlinear.Client(sys.argv[1]), numpy.ones(256, "float32")
+expected, convert = client.gemv({UP!r}, x), qlinear.client._results
+def convert_after_a_signal(*arguments):
+    qlinear.client._results = convert
+    signal.raise_signal(signal.SIGTERM)
+    return convert(*arguments)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+for _ in range(100):
+    qlinear.client._results = convert_after_a_signal
+    try:
+        futures = []
+        futures.append(client.submit_gemv({UP!r}, x))
+        futures[0].result()
+        sys.exit("lost")
+    except SystemExit as stop:
+        assert stop.code is None
+    assert all((future.result(10) == expected).all() for future in futures)
+"""
+    assert run_python(code, server.address).stderr == ""
+
+
+def test_a_futures_timeout_holds(nowhere):
+    with qlinear.Client(nowhere) as client, pytest.raises(TimeoutError):
+        client.submit_gemv(UP, X, timeout=3600).result(0.05)
+
+
 def test_a_forked_child_raises_and_the_parent_goes_on(server):
     code = f"""
 import os, sys, numpy, qlinear

@@ -47,6 +47,10 @@ class Client {
   void FeedForward(const v1::FeedForwardRequest& request, const CallOptions& options,
                    Callback<v1::FeedForwardResponse> done);
 
+  // For a thread that is about to wait for such a call: it runs the next callback itself, which saves
+  // waking two threads. False if none came within about a millisecond, or another thread is at it.
+  bool AwaitCallback();
+
   // In these, `input` stands for the data of the request's tensor. Over shared memory the outputs
   // stay where the device wrote them, and an input that lies in a NewBuffer is read where it is.
   absl::StatusOr<InPlace<v1::GemvResponse>> GemvInPlace(const v1::GemvRequest& request,

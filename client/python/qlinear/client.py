@@ -3,6 +3,8 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import functools
+import math
+import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import astuple, dataclass, fields
 from typing import (
@@ -65,6 +67,17 @@ class Tls:
 
 class Future(concurrent.futures.Future[T]):
     """A call that has started. It can also be awaited."""
+
+    def __init__(self, session: _native.Session) -> None:
+        super().__init__()
+        self._session = session
+        self.set_running_or_notify_cancel()
+
+    def result(self, timeout: float | None = None) -> T:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self.done() and time.monotonic() < deadline and self._session.await_callback():
+            pass
+        return super().result(None if timeout is None else deadline - time.monotonic())
 
     def __await__(self) -> Generator[Any, None, T]:
         return asyncio.wrap_future(self).__await__()
@@ -234,10 +247,11 @@ class Client:
         self._session.unload_model(name)
 
     def _promise(self, names: str | Sequence[str], x: object) -> tuple[Future[Any], _native.Done]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
+        future: Future[Any] = Future(self._session)
 
         def done(outcome: list[Array] | Exception, _keep_open: Client = self) -> None:
+            if future.done():  # It is called again after a signal.
+                return
             try:
                 if isinstance(outcome, Exception):
                     raise outcome
