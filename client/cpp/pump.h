@@ -49,7 +49,8 @@ class Pump {
  private:
   bool Wait(Event& event, Time until, Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Unless another thread leads.
-  void Lead(absl::FunctionRef<bool()> is_done, Time until, Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Lead(absl::FunctionRef<bool()> is_done, Time until, Lock& lock)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void LeadWhileHeld(const std::stop_token& stop);
 
   std::function<void()> step_;

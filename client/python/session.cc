@@ -89,7 +89,9 @@ bool Session::AwaitCallback() {
 void Session::WithoutGil(absl::FunctionRef<void()> work) {
   std::exception_ptr raised;
   {
-    const absl::Cleanup restore = [outer = std::exchange(interruption, &raised)] { interruption = outer; };
+    const absl::Cleanup restore = [outer = std::exchange(interruption, &raised)] {
+      interruption = outer;
+    };
     const nb::gil_scoped_release unlocked;
     work();
   }

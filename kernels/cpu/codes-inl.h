@@ -85,14 +85,17 @@ HWY_INLINE hn::Vec<Floats> CenteredAt(const uint32_t* words, int index, hn::Vec<
   // exponent bits set beforehand, one mask picks both the power and the code.
   const float power = Exp2(23 - piece.shift);
   const auto word = hn::LoadU(Words(), words + ptrdiff_t{piece.word} * kPanelRows);
-  const auto half = hn::Or(index % 2 == 0 ? word : hn::ShiftRight<16>(word), hn::Set(Words(), 0xffU << 23));
+  const auto half = hn::BitCast(Floats(), index % 2 == 0 ? word : hn::ShiftRight<16>(word));
+  const auto marked = hn::BitCast(Words(), hn::Or(half, hn::Inf(Floats())));
   const uint32_t mask = std::bit_cast<uint32_t>(power) | piece.mask() << piece.shift;
-  return hn::Sub(hn::BitCast(Floats(), hn::And(half, hn::Set(Words(), mask))), hn::Add(hn::Set(Floats(), power), zeros));
+  return hn::Sub(hn::BitCast(Floats(), hn::And(marked, hn::Set(Words(), mask))),
+                 hn::Add(hn::Set(Floats(), power), zeros));
 }
 
 // The same for any element. Only integers have zero points.
 template <Element kElement>
-HWY_INLINE hn::Vec<Floats> Decode(const uint32_t* words, int index, hn::Vec<Floats> zeros, const Tables* tables) {
+HWY_INLINE hn::Vec<Floats> Decode(const uint32_t* words, int index, hn::Vec<Floats> zeros,
+                                  const Tables* tables) {
   if constexpr (InfoOf(kElement).is_integer()) {
     return CenteredAt<kElement>(words, index, zeros);
   } else if constexpr (InfoOf(kElement).is_codebook()) {

@@ -15,6 +15,8 @@
 
 #include "kernels/cpu/parameters-inl.h"
 
+#define QLINEAR_INLINE HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace qlinear::cpu::HWY_NAMESPACE {
 
@@ -24,6 +26,34 @@ constexpr int kFragmentRuns = kFragmentCodes / kRunColumns;
 
 // The columns of one fragment, decoded.
 using Chunk = std::span<PanelColumn, kFragmentCodes>;
+
+// Registers for some rows of a panel, and each row of the input. One input row takes two vectors at
+// once, where a panel has them, so that enough additions are in flight.
+template <int kBatch>
+class Sums {
+ public:
+  static constexpr size_t kLanes = HWY_MAX_LANES_D(Floats);
+  static constexpr size_t kRows = std::min<size_t>(kPanelRows, kBatch == 1 ? 2 * kLanes : kLanes);
+
+  HWY_INLINE Sums() {
+    for (auto& vector : vectors_) vector = hn::Zero(Floats());
+  }
+
+  HWY_INLINE hn::Vec<Floats> At(int m, size_t row) const {
+    return vectors_[row / kLanes * kBatch + m];
+  }
+
+  // `next` takes a vector, its input row and its first row.
+  HWY_INLINE void Update(const auto& next) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i)
+      vectors_[i] = next(vectors_[i], i % kBatch, i / kBatch * kLanes);
+  }
+
+ private:
+  static constexpr size_t kCount = kRows / kLanes * kBatch;
+  std::array<hn::Vec<Floats>, kCount> vectors_;
+};
 
 // Walks along a panel's weights, a fragment at a time.
 template <Element kElement>
@@ -40,7 +70,8 @@ class PanelDecoder {
     for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
 #pragma GCC unroll kUnrolled
       for (int i = 0; i < kFragmentCodes; ++i)
-        hn::StoreU(Decode<kElement>(words_ + row, i, hn::Zero(Floats()), tables_), Floats(), &weights[i][row]);
+        hn::StoreU(Decode<kElement>(words_ + row, i, hn::Zero(Floats()), tables_), Floats(),
+                   &weights[i][row]);
     }
     Advance();
     const int in_one_span = std::gcd(format_.finest_span(), kFragmentCodes);
@@ -48,7 +79,8 @@ class PanelDecoder {
       const Parameters& parameters = parameters_.Next(in_one_span);
       for (PanelColumn& column : weights.subspan(first, in_one_span)) {
         Fill(column, [&](size_t row) HWY_ATTR {
-          return hn::MulAdd(hn::Sub(At(column, row), At(parameters.zeros, row)), At(parameters.scales, row),
+          return hn::MulAdd(hn::Sub(At(column, row), At(parameters.zeros, row)),
+                            At(parameters.scales, row),
                             format_.has_offsets ? At(parameters.offsets, row) : hn::Zero(Floats()));
         });
       }
@@ -57,25 +89,25 @@ class PanelDecoder {
 
   // For spans of whole runs. The weights never leave the registers, and a scale meets a run's sum.
   template <int kBatch>
-  HWY_INLINE void MultiplyNext(const StagedRow* input, int first, PanelColumn* sums) {
+  HWY_INLINE void MultiplyNext(const std::array<StagedRow, kBatch>& input, PanelColumn* sums) {
     std::array<const Parameters*, kFragmentRuns> runs{};
-    for (int run = 0; !kInfo.is_dense() && run < kFragmentRuns; ++run) runs[run] = &parameters_.Next(kRunColumns);
-    for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
-      Sums<kBatch> totals = Zeros<kBatch>();
-#pragma GCC unroll kUnrolled
-      for (int run = 0; run < kFragmentRuns; ++run) {
-        const auto zeros = kInfo.is_integer() ? At(runs[run]->zeros, row) : hn::Zero(Floats());
-        const Sums<kBatch> products = MultiplyRun<kBatch>(input, first, run, row, zeros);
-        const auto scales = kInfo.is_dense() ? hn::Set(Floats(), 1) : At(runs[run]->scales, row);
-        for (int m = 0; m < kBatch; ++m) totals[m] = hn::MulAdd(products[m], scales, totals[m]);
-      }
+    for (int run = 0; !kInfo.is_dense() && run < kFragmentRuns; ++run)
+      runs[run] = &parameters_.Next(kRunColumns);
+    for (size_t top = 0; top < kPanelRows; top += Sums<kBatch>::kRows) {
+      Sums<kBatch> totals;
       for (int run = 0; !kInfo.is_dense() && format_.has_offsets && run < kFragmentRuns; ++run) {
-        for (int m = 0; m < kBatch; ++m) {
-          const auto run_sum = hn::Set(Floats(), input[m].run_sums[first / kRunColumns + run]);
-          totals[m] = hn::MulAdd(At(runs[run]->offsets, row), run_sum, totals[m]);
-        }
+        totals.Update([&](auto total, int m, size_t row) QLINEAR_INLINE {
+          return hn::MulAdd(At(runs[run]->offsets, top + row),
+                            hn::Set(Floats(), input[m].run_sums[run]), total);
+        });
       }
-      for (int m = 0; m < kBatch; ++m) hn::StoreU(hn::Add(At(sums[m], row), totals[m]), Floats(), &sums[m][row]);
+#pragma GCC unroll kUnrolled
+      for (int run = 0; run < kFragmentRuns; ++run)
+        AddRun<kBatch>(input, run, runs[run], top, totals);
+      totals.Update([&](auto total, int m, size_t row) QLINEAR_INLINE {
+        hn::StoreU(hn::Add(At(sums[m], top + row), total), Floats(), &sums[m][top + row]);
+        return total;
+      });
     }
     Advance();
   }
@@ -84,31 +116,27 @@ class PanelDecoder {
   static constexpr ElementInfo kInfo = InfoOf(kElement);
   static constexpr int kChunkWords = TileWords(kInfo.bits) / 2;
 
-  template <int kBatch>
-  using Sums = std::array<hn::Vec<Floats>, kBatch>;
-
-  template <int kBatch>
-  static HWY_INLINE Sums<kBatch> Zeros() {
-    Sums<kBatch> sums;
-    for (auto& sum : sums) sum = hn::Zero(Floats());
-    return sums;
-  }
-
   // Even and odd columns have a chain each, which hides the latency of the additions.
   template <int kBatch>
-  HWY_INLINE Sums<kBatch> MultiplyRun(const StagedRow* input, int first, int run, size_t row, hn::Vec<Floats> zeros) const {
-    std::array chains{Zeros<kBatch>(), Zeros<kBatch>()};
+  HWY_INLINE void AddRun(const std::array<StagedRow, kBatch>& input, int run,
+                         const Parameters* parameters, size_t top, Sums<kBatch>& totals) const {
+    Sums<kBatch> even;
+    Sums<kBatch> odd;
 #pragma GCC unroll kUnrolled
     for (int i = 0; i < kRunColumns; ++i) {
       const int index = run * kRunColumns + i;
-      const auto weights = Decode<kElement>(words_ + row, index, zeros, tables_);
-      for (int m = 0; m < kBatch; ++m) {
-        const float* x = input[m].values + first;
-        chains[i % 2][m] = hn::MulAdd(weights, hn::Set(Floats(), x[index]), chains[i % 2][m]);
-      }
+      (i % 2 == 0 ? even : odd).Update([&](auto sum, int m, size_t row) QLINEAR_INLINE {
+        const auto zeros =
+            kInfo.is_integer() ? At(parameters->zeros, top + row) : hn::Zero(Floats());
+        return hn::MulAdd(Decode<kElement>(words_ + top + row, index, zeros, tables_),
+                          hn::Set(Floats(), input[m].values[index]), sum);
+      });
     }
-    for (int m = 0; m < kBatch; ++m) chains[0][m] = hn::Add(chains[0][m], chains[1][m]);
-    return chains[0];
+    totals.Update([&](auto total, int m, size_t row) QLINEAR_INLINE {
+      const auto sum = hn::Add(even.At(m, row), odd.At(m, row));
+      return kInfo.is_dense() ? hn::Add(sum, total)
+                              : hn::MulAdd(sum, At(parameters->scales, top + row), total);
+    });
   }
 
   // The processor's own prefetching stops at the end of each page.
@@ -125,10 +153,15 @@ class PanelDecoder {
 };
 
 template <Element kElement, int kBatch>
-HWY_NOINLINE void MultiplyInRegisters(const TileFormat& format, const MatrixView& matrix, int panel, const StagedRow* input, PanelColumn* sums) {
+HWY_NOINLINE void MultiplyInRegisters(const TileFormat& format, const MatrixView& matrix, int panel,
+                                      const StagedRow* input, PanelColumn* sums) {
   PanelDecoder<kElement> decoder(format, matrix, panel);
-  for (int first = 0; first < format.padded_columns(); first += kFragmentCodes)
-    decoder.template MultiplyNext<kBatch>(input, first, sums);
+  std::array<StagedRow, kBatch> rest;
+  std::copy_n(input, kBatch, rest.begin());
+  for (int left = format.padded_columns(); left > 0; left -= kFragmentCodes) {
+    decoder.template MultiplyNext<kBatch>(rest, sums);
+    for (StagedRow& row : rest) row = {row.values + kFragmentCodes, row.run_sums + kFragmentRuns};
+  }
 }
 
 void AddProduct(Chunk weights, const float* x, PanelColumn& sums) {
@@ -144,7 +177,8 @@ void AddProduct(Chunk weights, const float* x, PanelColumn& sums) {
 }
 
 template <Element kElement>
-void MultiplyDecoded(const TileFormat& format, const MatrixView& matrix, int panel, std::span<const StagedRow> input, PanelColumn* sums) {
+void MultiplyDecoded(const TileFormat& format, const MatrixView& matrix, int panel,
+                     std::span<const StagedRow> input, PanelColumn* sums) {
   PanelDecoder<kElement> decoder(format, matrix, panel);
   alignas(sizeof(PanelColumn)) std::array<PanelColumn, kFragmentCodes> weights{};
   for (int first = 0; first < format.padded_columns(); first += kFragmentCodes) {
@@ -157,11 +191,15 @@ void MultiplyPanel(const TileFormat& format, const MatrixView& matrix, int panel
                    std::span<const StagedRow> input, PanelColumn* sums) {
   std::fill_n(sums, input.size(), PanelColumn{});
   VisitElement(format.element, [&](auto element) HWY_ATTR {
-    if (format.finest_span() % kRunColumns != 0) return MultiplyDecoded<element()>(format, matrix, panel, input, sums);
+    if (format.finest_span() % kRunColumns != 0)
+      return MultiplyDecoded<element()>(format, matrix, panel, input, sums);
     size_t m = 0;
-    for (; m + 4 <= input.size(); m += 4) MultiplyInRegisters<element(), 4>(format, matrix, panel, &input[m], sums + m);
-    for (; m + 2 <= input.size(); m += 2) MultiplyInRegisters<element(), 2>(format, matrix, panel, &input[m], sums + m);
-    if (m < input.size()) MultiplyInRegisters<element(), 1>(format, matrix, panel, &input[m], sums + m);
+    for (; m + 4 <= input.size(); m += 4)
+      MultiplyInRegisters<element(), 4>(format, matrix, panel, &input[m], sums + m);
+    for (; m + 2 <= input.size(); m += 2)
+      MultiplyInRegisters<element(), 2>(format, matrix, panel, &input[m], sums + m);
+    if (m < input.size())
+      MultiplyInRegisters<element(), 1>(format, matrix, panel, &input[m], sums + m);
   });
 }
 

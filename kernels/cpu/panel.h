@@ -19,7 +19,7 @@ inline constexpr int kRunColumns = 16;
 // An input row, in the matrix's column order and with its padding.
 struct StagedRow {
   const float* values = nullptr;
-  const float* run_sums = nullptr;  // Only if the format has offsets.
+  const float* run_sums = nullptr;  // Read only if the format has offsets.
 };
 
 // sums[m] = panel · input[m]. Both functions leave out the matrix's factor.

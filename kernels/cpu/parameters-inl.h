@@ -42,7 +42,9 @@ HWY_INLINE auto LoadRows(const uint8_t* values, size_t row) {
 // As Widen, with the common types in a few instructions.
 HWY_INLINE void WidenColumn(FloatType type, const uint8_t* values, PanelColumn& to) {
   if (type == FloatType::kF16) {
-    Fill(to, [&](size_t row) HWY_ATTR { return hn::PromoteTo(Floats(), LoadRows<hwy::float16_t>(values, row)); });
+    Fill(to, [&](size_t row) HWY_ATTR {
+      return hn::PromoteTo(Floats(), LoadRows<hwy::float16_t>(values, row));
+    });
   } else {
     Widen(type, values, to);
   }
@@ -112,9 +114,11 @@ class ParameterReader {
     const uint8_t* record = NextRecord(0);
     for (int i = 0; i < record_bytes_; i += 64) __builtin_prefetch(record + kBytesAhead + i);
     WidenColumn(format_.scale_type, record, to.scales);
-    if (format_.has_offsets) WidenColumn(format_.scale_type, record + format_.offsets_at(), to.offsets);
+    if (format_.has_offsets)
+      WidenColumn(format_.scale_type, record + format_.offsets_at(), to.offsets);
     Fill(to.zeros, [&](size_t row) HWY_ATTR {
-      return format_.zero_bits == 0 ? hn::Set(Floats(), format_.zero) : FieldsAt(record + format_.zeros_at(), format_.zero_bits, row);
+      return format_.zero_bits == 0 ? hn::Set(Floats(), format_.zero)
+                                    : FieldsAt(record + format_.zeros_at(), format_.zero_bits, row);
     });
   }
 
@@ -122,21 +126,26 @@ class ParameterReader {
     for (size_t row = 0; row < kPanelRows; ++row) {
       const uint8_t* record = NextRecord(row);
       Widen(format_.scale_type, record, {&to.scales[row], 1});
-      if (format_.has_offsets) Widen(format_.scale_type, record + format_.offsets_at(), {&to.offsets[row], 1});
+      if (format_.has_offsets)
+        Widen(format_.scale_type, record + format_.offsets_at(), {&to.offsets[row], 1});
       to.zeros[row] = static_cast<float>(format_.ZeroPoint(record, 0));
     }
   }
 
-  const uint8_t* NextRecord(size_t row) { return std::exchange(records_[row], records_[row] + record_bytes_); }
+  const uint8_t* NextRecord(size_t row) {
+    return std::exchange(records_[row], records_[row] + record_bytes_);
+  }
 
   HWY_INLINE void Multiply(const PanelColumn& values, const uint8_t* codes, PanelColumn& to) const {
     const MultiplierType type = format_.multipliers;
     if (type == MultiplierType::kLookedUp) {
-      for (int row = 0; row < kPanelRows; ++row) to[row] = format_.Multiplied(values[row], codes, row, tables_);
+      for (int row = 0; row < kPanelRows; ++row)
+        to[row] = format_.Multiplied(values[row], codes, row, tables_);
       return;
     }
     Fill(to, [&](size_t row) HWY_ATTR {
-      return hn::Mul(At(values, row), hn::Sub(FieldsAt(codes, BitsOf(type), row), hn::Set(Floats(), ZeroOf(type))));
+      return hn::Mul(At(values, row),
+                     hn::Sub(FieldsAt(codes, BitsOf(type), row), hn::Set(Floats(), ZeroOf(type))));
     });
   }
 

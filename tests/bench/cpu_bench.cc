@@ -107,9 +107,17 @@ class Work {
   int turn_ = 0;
 };
 
-double MedianMicroseconds(auto work) {
-  const std::vector<float> times = TimeInMicroseconds(300ms, [&] { work(); });
-  return times[times.size() / 2];
+// In turns, so that both meet the same neighbours on a shared host.
+std::array<double, 2> MedianMicroseconds(const std::array<std::function<void()>, 2>& sides) {
+  constexpr int kTurns = 15;
+  std::array<std::vector<float>, 2> times;
+  for (int turn = 0; turn < 2 * kTurns; ++turn) {
+    // The warm-up outlasts the spinning of the other side's threads.
+    const std::vector<float> some = TimeInMicroseconds(40ms, sides[turn % 2]);
+    times[turn % 2].push_back(some[some.size() / 2]);
+  }
+  for (auto& side : times) std::ranges::sort(side);
+  return {times[0][kTurns / 2], times[1][kTurns / 2]};
 }
 
 void Compare(CpuProblem problem, const std::regex& wanted) {
@@ -118,8 +126,8 @@ void Compare(CpuProblem problem, const std::regex& wanted) {
                                        top_k > 0 ? "experts of " : "", n, k, m, threads);
   if (!std::regex_search(name, wanted)) return;
   problem.copies = static_cast<int>(kRotatedWeights / n / k / (top_k > 0 ? 3 : 1));
-  const double ours = MedianMicroseconds(Work(problem));
-  const double theirs = MedianMicroseconds(LlamaCpuWork(problem));
+  Work work(problem);
+  const auto [ours, theirs] = MedianMicroseconds({std::ref(work), LlamaCpuWork(problem)});
   fmt::print("{:<46}{:7.0f} µs, llama.cpp {:7.0f} µs: {:.2f}×\n", name, ours, theirs,
              theirs / ours);
 }

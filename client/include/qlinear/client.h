@@ -47,8 +47,9 @@ class Client {
   void FeedForward(const v1::FeedForwardRequest& request, const CallOptions& options,
                    Callback<v1::FeedForwardResponse> done);
 
-  // For a thread that is about to wait for such a call: it runs the next callback itself, which saves
-  // waking two threads. False if none came within about a millisecond, or another thread is at it.
+  // For a thread that is about to wait for such a call: it runs the next callback itself, which
+  // saves waking two threads. False if none came within about a millisecond, or another thread is
+  // at it.
   bool AwaitCallback();
 
   // In these, `input` stands for the data of the request's tensor. Over shared memory the outputs
