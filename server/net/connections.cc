@@ -43,7 +43,7 @@ bool Connections::Add(const Accepted& connection) {
   for (ByPeer* connections : {&strangers_, &trusted_}) {
     // Connections to two of this machine's addresses can come from one port.
     const auto twin = connections->find(peer);
-    if (twin != connections->end() && twin->second.socket.IsOpen()) return false;
+    if (twin != connections->end() && twin->second.socket.IsConnected()) return false;
     connections->erase(peer);
   }
   if (IsFull()) return false;
@@ -52,17 +52,19 @@ bool Connections::Add(const Accepted& connection) {
   return true;
 }
 
-void Connections::Vouch(const std::string& peer, absl::FunctionRef<Recheck()> make_recheck) {
+void Connections::Vouch(const std::string& peer, Time as_of,
+                        absl::FunctionRef<Recheck()> make_recheck) {
   const Lock lock(mutex_);
-  if (auto stranger = strangers_.extract(peer)) {
-    stranger.mapped().recheck = make_recheck();
-    trusted_.insert(std::move(stranger));
-  }
+  const auto found = strangers_.find(peer);
+  if (found == strangers_.end() || found->second.accepted > as_of) return;
+  found->second.recheck = make_recheck();
+  trusted_.insert(strangers_.extract(found));
 }
 
-void Connections::HangUpOnStranger(const std::string& peer) {
+void Connections::HangUpOnStranger(const std::string& peer, Time as_of) {
   const Lock lock(mutex_);
-  if (const auto found = strangers_.find(peer); found != strangers_.end()) Evict(found);
+  const auto found = strangers_.find(peer);
+  if (found != strangers_.end() && found->second.accepted <= as_of) Evict(found);
 }
 
 void Connections::HangUpOnAll() {
@@ -86,7 +88,7 @@ bool Connections::WeighStrangers() {
   int64_t total = 0;
   for (const auto& [bytes, peer] : weights) {
     total += std::max<int64_t>(bytes, 0);
-    if (total > kMaxStrangerBytes) HangUpOnStranger(*peer);
+    if (total > kMaxStrangerBytes) HangUpOnStranger(*peer, Clock::now());
   }
   return !strangers.empty();
 }
@@ -100,8 +102,8 @@ void Connections::RecheckTrusted() {
     const Standing standing = connection.recheck();
     if (standing == Standing::kBanned) connection.socket.HangUp();
     if (standing == Standing::kStranger) {
-      strangers_.emplace(peer, Connection{connection.socket, connection.host, Clock::now(),
-                                          connection.socket.BytesReadOrStuck()});
+      strangers_.emplace(peer, Connection{connection.socket, connection.host, connection.accepted,
+                                          Clock::now(), connection.socket.BytesReadOrStuck()});
     }
     return standing != Standing::kTrusted;
   });

@@ -31,9 +31,10 @@ class Connections {
   // False if it must be closed. Those on a Unix socket have no name to vouch for, and are trusted.
   bool Add(const Accepted& connection);
 
+  // These mean the peer's connection as of a time, since a later one can have the same port.
   // `make_recheck` is only called for a stranger.
-  void Vouch(const std::string& peer, absl::FunctionRef<Recheck()> make_recheck);
-  void HangUpOnStranger(const std::string& peer);
+  void Vouch(const std::string& peer, Time as_of, absl::FunctionRef<Recheck()> make_recheck);
+  void HangUpOnStranger(const std::string& peer, Time as_of);
   void HangUpOnAll();
 
   // Hangs up on the heaviest strangers until the rest are light enough. False if none is left.
@@ -44,7 +45,8 @@ class Connections {
   struct Connection {
     WatchedSocket socket;
     std::string host;
-    Time since = Clock::now();
+    Time accepted = Clock::now();
+    Time since = accepted;  // As a stranger.
     int64_t bytes_while_trusted = 0;
     Recheck recheck = [] { return Standing::kTrusted; };
   };

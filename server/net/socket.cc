@@ -145,6 +145,12 @@ WatchedSocket::WatchedSocket(const Descriptor& socket)
 
 bool WatchedSocket::IsOpen() const { return InodeOf(number_) == inode_; }
 
+bool WatchedSocket::IsConnected() const {
+  sockaddr_storage peer{};
+  socklen_t size = sizeof(peer);
+  return getpeername(number_, reinterpret_cast<sockaddr*>(&peer), &size) == 0 && IsOpen();
+}
+
 int64_t WatchedSocket::BytesReadOrStuck() const {
   tcp_info info{};
   socklen_t size = sizeof(info);

@@ -34,6 +34,8 @@ class WatchedSocket {
   explicit WatchedSocket(const Descriptor& socket);
 
   bool IsOpen() const;
+  // Its owner may not have noticed yet that the peer has reset it.
+  bool IsConnected() const;
   // What the owner has read so far, and what it has written that the peer has not taken yet.
   int64_t BytesReadOrStuck() const;
   // The owner sees the peer leave.

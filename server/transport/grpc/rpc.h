@@ -113,6 +113,7 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   void OnPhaseChange();
   // Ends the RPC if the role is no longer enough, or if a write has waited since before `stalled`.
   void Review(Role role, Time stalled);
+  Time arrived() const { return arrived_; }
   bool AwaitsRequestSince(Time time) const { return !has_request_ && arrived_ < time; }
   void Cancel() { call_.TryCancel(); }
 

@@ -137,7 +137,7 @@ void RpcServer::Start(Rpc& rpc) {
 
 // The connection is trusted for as long as this RPC's token and certificate are.
 void RpcServer::Vouch(const Rpc& rpc) {
-  listener_.connections().Vouch(rpc.peer(), [&] {
+  listener_.connections().Vouch(rpc.peer(), rpc.arrived(), [&] {
     return [this, authorization = std::string(rpc.caller().authorization),
             certificate = std::string(rpc.caller().certificate),
             chain = std::string(rpc.caller().chain)] {
@@ -152,7 +152,7 @@ void RpcServer::Vouch(const Rpc& rpc) {
 
 // With its connection, because a cancelled RPC lives on while the client does not read.
 void RpcServer::Expel(Rpc& guest) {
-  listener_.connections().HangUpOnStranger(guest.peer());
+  listener_.connections().HangUpOnStranger(guest.peer(), guest.arrived());
   guest.Cancel();
 }
 
