@@ -44,6 +44,7 @@ bool Pump::Help(Time until) {
     return holds_ == 0 || releases_ != before;
   };
   Lead(is_done, until, lock);
+  expects_help_ = true;
   return releases_ != before;
 }
 
@@ -77,7 +78,24 @@ void Pump::LeadWhileHeld(const std::stop_token& stop) {
     mutex_.AssertHeld();
     return holds_ > 0;
   };
-  while (held_.wait(lock.native(), stop, is_held)) Wait(released_, kNever, lock);
+  while (held_.wait(lock.native(), stop, is_held)) {
+    StandBy(lock);
+    Wait(released_, kNever, lock);
+  }
+}
+
+// Whoever helped last time will probably come again, and could not if this thread led.
+void Pump::StandBy(Lock& lock) {
+  constexpr Duration kPatience = std::chrono::microseconds(200);
+  while (expects_help_) {
+    const uint64_t before = releases_;
+    lock.native().unlock();
+    std::this_thread::sleep_for(kPatience);
+    lock.native().lock();
+    if (releases_ != before) continue;
+    expects_help_ = holds_ == 0;
+    return;
+  }
 }
 
 }  // namespace qlinear

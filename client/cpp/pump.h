@@ -52,6 +52,7 @@ class Pump {
   void Lead(absl::FunctionRef<bool()> is_done, Time until, Lock& lock)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void LeadWhileHeld(const std::stop_token& stop);
+  void StandBy(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::function<void()> step_;
   Mutex mutex_;
@@ -59,6 +60,7 @@ class Pump {
   std::vector<Event*> followers_ ABSL_GUARDED_BY(mutex_);
   int holds_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t releases_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool expects_help_ ABSL_GUARDED_BY(mutex_) = false;
   Event released_;
   std::condition_variable_any held_;
   std::jthread own_thread_;  // Started by the first hold.
