@@ -94,7 +94,6 @@ class Waiter {
 class Client::Impl {
  public:
   explicit Impl(ClientOptions options) : options_(std::move(options)) {
-    AvoidEventEngine();
     for (const std::string& shard : options_.shards) shards_.emplace_back(options_, shard);
     if (shards_.empty()) shards_.emplace_back(options_, options_.address);
   }
@@ -177,7 +176,10 @@ class Client::Impl {
   Dispatcher dispatcher_{options_};
 };
 
-Client::Client(ClientOptions options) : impl_(std::make_unique<Impl>(std::move(options))) {}
+Client::Client(ClientOptions options) {
+  AvoidEventEngine();  // Before any member starts gRPC.
+  impl_ = std::make_unique<Impl>(std::move(options));
+}
 
 Client::~Client() = default;
 

@@ -205,6 +205,12 @@ def test_a_futures_timeout_holds(nowhere):
         client.submit_gemv(UP, X, timeout=3600).result(0.05)
 
 
+def test_grpc_hands_no_message_to_its_own_threads(monkeypatch):
+    monkeypatch.setenv("GRPC_VERBOSITY", "debug")
+    log = run_python("import qlinear; qlinear.Client()").stderr
+    assert "event_engine_client:off" in log
+
+
 def test_a_forked_child_raises_and_the_parent_goes_on(server):
     code = f"""
 import os, sys, numpy, qlinear
