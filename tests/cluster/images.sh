@@ -7,7 +7,10 @@ set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd -P)
 readonly here build=$1 work=$1/cluster
 mkdir -p "$work"/{images,tmp}
-mount -t tmpfs none /var/lib
+for folder in /var/{cache,lib}; do mount --no-mtab -t tmpfs none "$folder"; done
+# An overlay, since resolv.conf may lead into it.
+mkdir /var/lib/{upper,work}
+mount --no-mtab -t overlay -o lowerdir=/run,upperdir=/var/lib/upper,workdir=/var/lib/work none /run
 export TMPDIR=$work/tmp BUILDAH_ISOLATION=chroot BUILDAH_LAYERS=true
 # buildah insists on finding netavark, which it does not run with this isolation.
 ln -s /bin/false /var/lib/netavark

@@ -32,6 +32,7 @@ enter() {
 isolate_files() {
   local mounts target type options setting
   mounts=$(cgroup_mounts)
+  mount --no-mtab -t tmpfs none /run
   umount --recursive --lazy /sys
   mount -t sysfs none /sys
   mount -t tmpfs none /sys/fs/cgroup
@@ -39,7 +40,6 @@ isolate_files() {
     mount --mkdir -t "$type" -o "$options" none "$target"
   done <<<"$mounts"
 
-  mount -t tmpfs none /run
   mkdir -p "$state"/{lib,log} /run/etc/{upper,work}
   mount -t overlay -o lowerdir=/etc,upperdir=/run/etc/upper,workdir=/run/etc/work none /etc
   mount --bind "$state/lib" /var/lib

@@ -8,6 +8,7 @@ from pathlib import Path
 from threading import Event
 
 import numpy as np
+import pytest
 from processes import eventually
 from release import CLAIM, calls_of, mounts
 from safetensors.numpy import save_file
@@ -18,10 +19,16 @@ X = RANDOM.normal(size=(1, 256)).astype(np.float32)
 VERSIONS = {name: RANDOM.normal(size=(512, 256)).astype(np.float16) for name in ("old", "new")}
 
 
+@pytest.fixture(autouse=True)
+def _both_versions(release):
+    """Beforehand, since fsGroup does not reach files that come once the node has mounted them."""
+    for version, weights in VERSIONS.items():
+        (folder := release.weights / version).mkdir()
+        save_file({f"{LAYER}.weight": weights}, folder / "model.safetensors")
+        (folder / "model.safetensors").chmod(0o600)
+
+
 def serve(release, version, **values):
-    (folder := release.weights / version).mkdir()
-    save_file({f"{LAYER}.weight": VERSIONS[version]}, folder / "model.safetensors")
-    (folder / "model.safetensors").chmod(0o600)
     release.install(model={"volume": CLAIM, "path": version, "quantize": "int8"}, **values)
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import ssl
 from contextlib import contextmanager
 from subprocess import STDOUT
@@ -15,6 +16,7 @@ class Cluster:
         self.address, self.kubeconfig = address, folder / "kubeconfig"
         self.certificate, self.key = make_identity(folder)
         self.tls = ssl.create_default_context(cafile=self.certificate)
+        os.environ["KUBECACHEDIR"] = str(folder / "cache")
         server = {"server": f"https://{address}", "certificate-authority": str(self.certificate)}
         config = {
             "clusters": [{"name": "test", "cluster": server}],
@@ -44,10 +46,7 @@ class Cluster:
         )
 
     def kubectl(self, *arguments, **options):
-        cache = self.kubeconfig.with_name("cache")
-        return run(
-            "kubectl", "--kubeconfig", self.kubeconfig, "--cache-dir", cache, *arguments, **options
-        )
+        return run("kubectl", "--kubeconfig", self.kubeconfig, *arguments, **options)
 
     def secret(self, namespace, name):
         data = self.call(f"/api/v1/namespaces/{namespace}/secrets/{name}")["data"]
