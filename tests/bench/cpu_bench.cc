@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // Both sides rotate over this many weights, so that neither runs from the cache.
-constexpr int64_t kRotatedWeights = 128 * 3 * 768 * 2048;
+constexpr int64_t kRotatedWeights = int64_t{128} * 3 * 768 * 2048;
 
 test::MatrixSpec SpecOf(const std::string& format) {
   using enum Element;
