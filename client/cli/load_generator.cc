@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <latch>
+#include <mutex>
 #include <numeric>
 #include <thread>
-
-#include "base/mutex.h"
 
 namespace qlinear {
 namespace {
@@ -91,13 +90,13 @@ double LoadResult::Percentile(double percent) const {
 
 LoadResult RunLoad(const LoadPlan& plan) {
   LoadResult total{.seconds = InSeconds(plan.duration)};
-  Mutex mutex;
+  std::mutex mutex;
   const Time start = Clock::now() + plan.warm_up;
   std::vector<std::jthread> threads(std::min(plan.connections, plan.concurrency));
   for (int i = 0; i < std::ssize(threads); ++i) {
     threads[i] = std::jthread([&, i] {
       const LoadResult part = Driver(plan, i, start).Run();
-      const Lock lock(mutex);
+      const std::lock_guard lock(mutex);
       total.microseconds.insert(total.microseconds.end(), part.microseconds.begin(),
                                 part.microseconds.end());
       total.in_time += part.in_time;

@@ -6,7 +6,6 @@
 
 #include "client/cpp/versions.h"
 #include "qlinear/v1/admin.pb.h"
-#include "qlinear/v1/linear.pb.h"
 
 namespace qlinear {
 
@@ -32,7 +31,7 @@ class Queries {
 
   std::vector<Server> EveryServer();
   uint64_t AwaitVersion(const std::string& model);
-  void Pause(Time until) const;
+  void Pause(Time until, const absl::Status& last_failure) const;
   template <typename Work>
   auto UntilAvailable(Work work);
   template <typename Rpc>

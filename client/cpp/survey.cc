@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "proto/wire.h"
 #include "qlinear/v1/linear.grpc.pb.h"
 
 namespace qlinear {
@@ -27,10 +26,10 @@ std::vector<Sighting> SurveyServers(const ClientOptions& options, std::deque<Rep
   grpc::CompletionQueue queue;
   std::deque<Question> questions;
   for (size_t shard = 0; shard < shards.size(); ++shard) {
-    for (const std::shared_ptr<Link>& link : shards[shard].All()) {
+    for (const std::shared_ptr<Link>& link : shards[shard].All(Traffic::kDecode)) {
       Question& question = questions.emplace_back(Sighting{shard, link->address});
       PrepareContext(question.context, options, Time::max());
-      question.reader = v1::LinearService::Stub(link->channel(Traffic::kDecode))
+      question.reader = v1::LinearService::Stub(link->channel)
                             .AsyncListLayers(&question.context, request, &queue);
       question.reader->Finish(&question.sighting.listing, &question.status, &question);
     }

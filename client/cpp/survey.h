@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "client/cpp/replicas.h"
-#include "qlinear/v1/linear.pb.h"
 
 namespace qlinear {
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
 #include <memory>
 #include <optional>
 
@@ -28,14 +26,20 @@ class Session {
   template <typename Call>
   auto Wait(Seconds timeout, Call call) {
     std::shared_ptr<Client> client = Borrow();
+    const std::stop_source interrupt;
     CallOptions options = OptionsFor(timeout);
-    options.while_waiting = [this] {
+    options.stop = interrupt.get_token();
+    std::optional<nb::python_error> raised;
+    options.while_waiting = [&] {
       const nb::gil_scoped_acquire locked;
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      if (client_ == nullptr) Raise(absl::CancelledError("the call was cancelled"));
+      if (!raised && PyErr_CheckSignals() != 0) raised.emplace();
+      if (raised || client_ == nullptr) interrupt.request_stop();
     };
-    std::invoke_result_t<Call, Client&, const CallOptions&> result;
-    WithoutGil([&] { result = call(*std::exchange(client, nullptr), options); });
+    auto result = [&] {
+      const nb::gil_scoped_release unlocked;
+      return call(*std::exchange(client, nullptr), options);
+    }();
+    if (raised) throw *std::move(raised);
     if (!result.ok()) Raise(result.status());
     return *std::move(result);
   }
@@ -52,11 +56,7 @@ class Session {
     call(*std::exchange(client, nullptr), OptionsFor(timeout), finish);
   }
 
-  bool AwaitCallback();
-
  private:
-  // Callbacks may run on this thread meanwhile. It raises what a signal's handler raised in one.
-  static void WithoutGil(absl::FunctionRef<void()> work);
   std::shared_ptr<Client> Borrow() const;
   static CallOptions OptionsFor(Seconds timeout);
   [[noreturn]] static void Raise(const absl::Status& failure);

@@ -1,7 +1,5 @@
 #include "kernels/cuda/runtime.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 
 namespace qlinear::cuda {
@@ -14,13 +12,12 @@ void Check(cudaError_t result, std::string_view action) {
        "CUDA failed to {}: {}", action, cudaGetErrorString(result));
 }
 
-Stream NewStream(int rank) {
+Stream NewStream(bool urgent) {
   int lowest = 0;
   int highest = 0;
   Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "list stream priorities");
   cudaStream_t stream = nullptr;
-  Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
-                                     std::min(highest + rank, lowest)),
+  Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? highest : lowest),
         "create a stream");
   return Stream(stream);
 }
@@ -31,20 +28,17 @@ PinnedMemory AllocatePinned(int64_t bytes) {
   return PinnedMemory(static_cast<uint8_t*>(memory));
 }
 
-void DeviceReleaser::operator()(uint8_t* memory) const {
+void PoolReleaser::operator()(uint8_t* memory) const {
   cudaSetDevice(device);
-  pooled ? cudaFreeAsync(memory, cudaStreamPerThread) : cudaFree(memory);
+  cudaFreeAsync(memory, cudaStreamPerThread);
   cudaStreamSynchronize(cudaStreamPerThread);  // Lets the pool hand the memory back.
 }
 
 DeviceMemory AllocateOnDevice(int64_t bytes, const void* contents) {
-  DeviceReleaser releaser;
+  PoolReleaser releaser;
   Check(cudaGetDevice(&releaser.device), "find the current device");
-  Check(cudaDeviceGetAttribute(&releaser.pooled, cudaDevAttrMemoryPoolsSupported, releaser.device),
-        "ask for memory pools");
   void* address = nullptr;
-  Check(releaser.pooled ? cudaMallocAsync(&address, bytes, cudaStreamPerThread)
-                        : cudaMalloc(&address, bytes),
+  Check(cudaMallocAsync(&address, bytes, cudaStreamPerThread),
         fmt::format("allocate {} bytes", bytes));
   DeviceMemory memory(static_cast<uint8_t*>(address), releaser);
   Check(cudaStreamSynchronize(cudaStreamPerThread), "allocate");

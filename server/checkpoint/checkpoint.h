@@ -14,17 +14,19 @@ namespace qlinear {
 // An open checkpoint: its headers are read and checked, and its weights are read layer by layer.
 class Checkpoint {
  public:
-  // `path` is as OpenWeightFiles takes it.
+  // `path` is a safetensors or GGUF file, a folder of them, or a model's folder in the Hugging Face
+  // cache.
   Checkpoint(const std::filesystem::path& path, const Root& root);
 
-  Writer writer() const { return scheme_.writer; }
-  // config.json. For GGUF, the architecture as its model_type, and the keys that bear on blocks.
+  // Hugging Face's model type, or GGUF's architecture. Empty if unknown.
+  const std::string& model_type() const { return model_type_; }
+  bool is_gguf() const { return is_gguf_; }
+  // The language model's part of config.json.
   const Config& config() const { return config_; }
 
-  const Tensors& tensors() const { return tensors_; }
-  const Contents& contents() const { return contents_; }
   const std::vector<StoredLayer>& layers() const { return contents_.layers; }
-  const std::vector<std::filesystem::path>& unread_files() const { return unread_files_; }
+  // The names of the tensors that belong to no linear layer, sorted.
+  const std::vector<std::string>& other_tensors() const { return contents_.other_tensors; }
 
   // These are thread-safe.
   QuantizedMatrix Read(const StoredLayer& layer) const;
@@ -32,11 +34,11 @@ class Checkpoint {
   static QuantizedMatrix ReadOutline(const StoredLayer& layer);
 
  private:
+  std::string model_type_;
+  bool is_gguf_ = false;
   Config config_;
-  Scheme scheme_;
-  Tensors tensors_;
+  LayerReader read_quantized_;
   Contents contents_;
-  std::vector<std::filesystem::path> unread_files_;
 };
 
 }  // namespace qlinear

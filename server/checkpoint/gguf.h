@@ -1,14 +1,15 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
+#include <string_view>
 
-#include "server/checkpoint/config.h"
-#include "storage/tensor.h"
+#include "server/checkpoint/tensor.h"
 
 namespace qlinear {
 
 struct Gguf {
-  Config config;    // The architecture as `model_type`, and any limits of a clamp.
+  std::string architecture;
   Tensors tensors;  // One of a type that is never decoded has no bytes.
 };
 
@@ -17,5 +18,7 @@ bool IsGguf(const std::filesystem::path& path, const Root& root);
 
 // Reads and checks the header, and those of the other parts if the file is split.
 Gguf OpenGguf(const std::filesystem::path& path, const Root& root);
+
+int GgufBlockBytes(std::string_view type);
 
 }  // namespace qlinear

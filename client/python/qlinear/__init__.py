@@ -3,18 +3,6 @@
 from qlinear import errors
 from qlinear.client import Client, Future, Tls
 from qlinear.errors import Error
-from qlinear.listing import Block, Clamp, Layer, Listing, Model, StoredTensor
+from qlinear.listing import Block, Layer, Listing, Model
 
-__all__ = [
-    "Block",
-    "Clamp",
-    "Client",
-    "Error",
-    "Future",
-    "Layer",
-    "Listing",
-    "Model",
-    "StoredTensor",
-    "Tls",
-    "errors",
-]
+__all__ = ["Block", "Client", "Error", "Future", "Layer", "Listing", "Model", "Tls", "errors"]

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "server/checkpoint/schemes/scheme.h"
-#include "storage/unpack.h"
+#include "server/checkpoint/unpack.h"
 
 namespace qlinear {
 namespace {
@@ -19,7 +19,6 @@ FloatArray ReadDivisors(const Tensor& tensor) {
 }
 
 QuantizedMatrix ReadDeepSpeed(LayerTensors& layer, const Config& settings) {
-  ExpectKnownKeys(settings, {"num_bits", "group_size", "group_dim", "symmetric"});
   if (settings["symmetric"].ValueOr(false)) {
     settings["symmetric"].Refuse("symmetric DeepSpeed quantization is not supported");
   }
@@ -44,7 +43,6 @@ QuantizedMatrix ReadDeepSpeed(LayerTensors& layer, const Config& settings) {
 }  // namespace
 
 LayerReader DeepSpeedScheme(const Config& config) {
-  ExpectKnownKeys(config, {});
   const Config rules = config["post_init_quant"];
   return [rules, members = rules.Members()](LayerTensors& layer) {
     std::vector<Config> matches;
