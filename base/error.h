@@ -2,7 +2,7 @@
 // them into a status.
 #pragma once
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -70,6 +70,12 @@ inline std::string_view MessageOf(const absl::Status& status) {
 
 inline void ThrowIfError(const absl::Status& status) {
   if (!status.ok()) throw Error(status.code(), std::string(status.message()));
+}
+
+template <typename T>
+T ValueOf(absl::StatusOr<T> result) {
+  ThrowIfError(result.status());
+  return *std::move(result);
 }
 
 }  // namespace qlinear

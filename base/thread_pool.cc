@@ -7,6 +7,8 @@
 #include <memory>
 #include <utility>
 
+#include "base/mutex.h"
+
 namespace qlinear {
 namespace {
 
@@ -25,6 +27,7 @@ class Loop {
 
   void Join() {
     unfinished_.wait();
+    const Lock lock(mutex_);
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
@@ -33,7 +36,7 @@ class Loop {
     try {
       body_(index);
     } catch (...) {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       if (index > failed_index_) return;
       failed_index_ = index;
       failure_ = std::current_exception();
@@ -44,9 +47,9 @@ class Loop {
   const std::function<void(int64_t)>& body_;
   std::atomic<int64_t> next_ = 0;
   std::latch unfinished_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::atomic<int64_t> failed_index_;
-  std::exception_ptr failure_;
+  std::exception_ptr failure_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
@@ -59,7 +62,7 @@ ThreadPool::ThreadPool(int threads, Duration linger) {
 
 void ThreadPool::Post(std::function<void()> job, int64_t copies) {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     for (int64_t i = 1; i < copies; ++i) jobs_.push_back(job);
     jobs_.push_back(std::move(job));
     has_jobs_ = true;
@@ -76,23 +79,26 @@ void ThreadPool::ParallelFor(int64_t count, const std::function<void(int64_t)>& 
 }
 
 void ThreadPool::Work(const std::stop_token& stop, Duration linger) {
-  while (true) {
-    std::unique_lock lock(mutex_, std::defer_lock);
-    for (const Time end = Clock::now() + linger; !lock && Clock::now() < end;) {
-      if (!has_jobs_ || !lock.try_lock()) {
-        std::this_thread::yield();
-      } else if (jobs_.empty()) {
-        lock.unlock();
-      }
-    }
-    if (!lock) lock.lock();
-    if (!posted_.wait(lock, stop, [this] { return !jobs_.empty(); })) return;
-    const std::function<void()> job = std::move(jobs_.front());
-    jobs_.pop_front();
-    has_jobs_ = !jobs_.empty();
-    lock.unlock();
-    job();
+  while (const std::function<void()> job = NextJob(stop, linger)) job();
+}
+
+// Null once the pool stops.
+std::function<void()> ThreadPool::NextJob(const std::stop_token& stop, Duration linger) {
+  for (const Time end = Clock::now() + linger; Clock::now() < end; std::this_thread::yield()) {
+    if (!has_jobs_) continue;
+    Lock lock(mutex_, std::defer_lock);
+    if (lock.TryToTake() && has_jobs_) return PopJob();
   }
+  Lock lock(mutex_);
+  return posted_.wait(lock.native(), stop, [this] { return has_jobs_.load(); }) ? PopJob()
+                                                                                : nullptr;
+}
+
+std::function<void()> ThreadPool::PopJob() {
+  std::function<void()> job = std::move(jobs_.front());
+  jobs_.pop_front();
+  has_jobs_ = !jobs_.empty();
+  return job;
 }
 
 }  // namespace qlinear

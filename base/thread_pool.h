@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 
 namespace qlinear {
 
@@ -28,10 +28,12 @@ class ThreadPool {
 
  private:
   void Work(const std::stop_token& stop, Duration linger);
+  std::function<void()> NextJob(const std::stop_token& stop, Duration linger);
+  std::function<void()> PopJob() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any posted_;
-  std::deque<std::function<void()>> jobs_;
+  std::deque<std::function<void()>> jobs_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> has_jobs_ = false;  // Saves lingering threads the lock.
   std::vector<std::jthread> threads_;   // Last, so that they stop first.
 };

@@ -19,14 +19,15 @@ endif()
 
 add_library(qlinear_gpu_code cuda/dequantize.cu cuda/general_gemv.cu cuda/mix.cu cuda/stage.cu)
 # One object for each element type, so that they compile in parallel.
-foreach(element U2 U3 U4 U5 U6 U8 E2M1 E2M2 E2M3 E3M2 E4M3 F16 BF16 F32)
+foreach(element U2 U3 U4 U5 U6 U8 E2M1 E2M2 E2M3 E3M2 E4M3
+    Codebook2 Codebook3 Codebook4 WideCodebook4 F16 BF16 F32)
   add_library(qlinear_gemv_${element} OBJECT cuda/tensor_core_gemv.cu)
   target_compile_definitions(qlinear_gemv_${element} PRIVATE QLINEAR_ELEMENT=k${element})
   target_link_libraries(qlinear_gpu_code PRIVATE qlinear_gemv_${element})
 endforeach()
 
 target_sources(qlinear_kernels PRIVATE
-  cuda/cuda_backend.cc cuda/cuda_lane.cc cuda/cuda_weights.cc cuda/launch_plan.cc cuda/runtime.cc
-  cuda/uploader.cc)
+  cuda/cuda_backend.cc cuda/cuda_lane.cc cuda/cuda_weights.cc cuda/launch_plan.cc
+  cuda/registration.cc cuda/runtime.cc cuda/uploader.cc)
 # The static runtime lets one binary start with or without a driver.
 target_link_libraries(qlinear_kernels PRIVATE qlinear_gpu_code CUDA::cudart_static)

@@ -2,11 +2,13 @@
 // device is beyond repair.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "kernels/arena.h"
 #include "kernels/format/tiling.h"
@@ -23,7 +25,7 @@ class Weights {
   const MatrixLayout& layout() const { return layout_; }
 
   // The most scratch memory that one input row of a product takes.
-  int64_t ScratchPerRow() const { return (int64_t{layout_.format.padded_columns()} + 1) * 4; }
+  int64_t ScratchPerRow() const { return (int64_t{layout_.format.padded_columns()} + 1) * 5; }
 
  private:
   MatrixLayout layout_;
@@ -35,6 +37,13 @@ struct Product {
   InputRows input;
   OutputRows output;
   Activation activation = Activation::kIdentity;
+};
+
+// What some calls have the device do. Each stage may read the results of the one before it, and the
+// mixtures those of the last.
+struct Steps {
+  std::array<std::vector<Product>, 2> stages;
+  std::vector<Mixture> mixtures;
 };
 
 // The most memory that a product takes from each of a lane's arenas, whatever its rows.
@@ -50,6 +59,13 @@ class Lane {
   virtual Arena& shared() { return shared_; }
   // Memory that only the device reaches.
   virtual Arena& scratch() { return scratch_; }
+
+  void Run(const Steps& steps) {
+    for (const std::vector<Product>& products : steps.stages) {
+      if (!products.empty()) Multiply(products);
+    }
+    for (const Mixture& mixture : steps.mixtures) Mix(mixture);
+  }
 
   // The products must not depend on each other. A row's result depends on that row and the weights
   // alone, bit for bit.
@@ -67,9 +83,12 @@ class Lane {
   Arena scratch_;
 };
 
+// The device starts a lane's work ahead of that of later priorities.
+enum class Priority : uint8_t { kExpress, kDecode, kBulk };
+
 struct LaneOptions {
-  int64_t bytes = 0;    // Of each arena.
-  bool urgent = false;  // Its work goes ahead of that of other lanes.
+  int64_t bytes = 0;  // Of each arena.
+  Priority priority = Priority::kBulk;
 };
 
 struct MemoryUse {
@@ -93,6 +112,9 @@ class Backend {
 
   virtual std::unique_ptr<Weights> Upload(const TiledMatrix& matrix) = 0;
   virtual std::unique_ptr<Lane> NewLane(LaneOptions options) = 0;
+  // Lets lanes use that memory like their shared arenas, while the result lives. Null if they
+  // cannot. Both this and the release may take milliseconds.
+  virtual std::shared_ptr<void> Pin(std::span<uint8_t> memory) = 0;
 };
 
 }  // namespace qlinear

@@ -53,7 +53,7 @@ inline constexpr int kMaxTermsPerRow = 64;
 
 // One part of a weighted sum of rows.
 struct Term {
-  int32_t row = 0;  // Negative where another shard has the part.
+  int32_t row = 0;  // Negative where it is skipped, or another shard has the part.
   float weight = 0;
 };
 

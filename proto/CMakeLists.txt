@@ -1,7 +1,7 @@
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated_dir})
 
-add_library(qlinear_proto wire.cc)
+add_library(qlinear_proto handover.cc messages.cc shared_memory.cc wire.cc)
 target_include_directories(qlinear_proto SYSTEM PUBLIC ${generated_dir})
 target_link_libraries(qlinear_proto PUBLIC gRPC::grpc++ protobuf::libprotobuf absl::statusor qlinear_base)
 if(QLINEAR_TOOLCHAIN)

@@ -16,16 +16,10 @@
 namespace qlinear {
 namespace {
 
-// A status travels in headers, whose size clients limit, or in a string field.
-std::string WireMessageOf(const absl::Status& status) {
-  constexpr size_t kLongest = 2000;
-  return ValidUtf8(MessageOf(status).substr(0, kLongest));
-}
+using Owner = std::shared_ptr<const void>;
 
 class InPlaceWriter final : public google::protobuf::io::ZeroCopyOutputStream {
  public:
-  using Owner = std::shared_ptr<const void>;
-
   explicit InPlaceWriter(Owner owner) : owner_(std::move(owner)) {}
 
   bool Next(void** data, int* size) override {
@@ -40,8 +34,8 @@ class InPlaceWriter final : public google::protobuf::io::ZeroCopyOutputStream {
   bool AllowsAliasing() const override { return true; }
   bool WriteAliasedRaw(const void* data, int size) override {
     Flush();
-    const auto release = [](void* owner) { delete static_cast<Owner*>(owner); };
-    parts_.emplace_back(const_cast<void*>(data), size, release, new Owner(owner_));
+    parts_.push_back(
+        SliceOf({static_cast<const uint8_t*>(data), static_cast<size_t>(size)}, owner_));
     return true;
   }
 
@@ -63,26 +57,6 @@ class InPlaceWriter final : public google::protobuf::io::ZeroCopyOutputStream {
 
 }  // namespace
 
-std::optional<FloatType> FromWire(v1::DataType type) {
-  switch (type) {
-    case v1::DATA_TYPE_F16: return FloatType::kF16;
-    case v1::DATA_TYPE_BF16: return FloatType::kBF16;
-    case v1::DATA_TYPE_F32: return FloatType::kF32;
-    case v1::DATA_TYPE_F8_E4M3: return FloatType::kE4M3;
-    default: return std::nullopt;
-  }
-}
-
-v1::DataType ToWire(FloatType type) {
-  switch (type) {
-    case FloatType::kF16: return v1::DATA_TYPE_F16;
-    case FloatType::kBF16: return v1::DATA_TYPE_BF16;
-    case FloatType::kF32: return v1::DATA_TYPE_F32;
-    case FloatType::kE4M3: return v1::DATA_TYPE_F8_E4M3;
-    default: return v1::DATA_TYPE_UNSPECIFIED;
-  }
-}
-
 absl::Status FromWire(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
@@ -103,23 +77,15 @@ gpr_timespec ToWire(Time deadline) {
                       gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
 }
 
-void Describe(v1::Tensor& tensor, FloatType type, int64_t rows, int64_t columns) {
-  tensor.set_dtype(ToWire(type));
-  tensor.clear_shape();
-  tensor.add_shape(rows);
-  tensor.add_shape(columns);
-}
-
-void SetStatus(v1::Result& result, const absl::Status& status) {
-  result.clear_response();
-  result.set_code(status.raw_code());
-  result.set_message(WireMessageOf(status));
-}
-
 grpc::Slice Encode(const google::protobuf::MessageLite& message) {
   grpc_slice slice = grpc_slice_malloc(message.ByteSizeLong());
   std::ignore = message.SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(slice));
   return {slice, grpc::Slice::STEAL_REF};
+}
+
+grpc::Slice SliceOf(std::span<const uint8_t> bytes, Owner owner) {
+  const auto release = [](void* held) { delete static_cast<Owner*>(held); };
+  return {const_cast<uint8_t*>(bytes.data()), bytes.size(), release, new Owner(std::move(owner))};
 }
 
 size_t SizeOf(const Encoded& message) {
@@ -144,8 +110,6 @@ bool Decode(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message) {
 }
 
 std::pair<grpc::ByteBuffer, int> Outbox::Take(bool join) {
-  // Small enough for the other side to start on one message while the next is on its way.
-  constexpr size_t kMaxJoinedBytes = 68 * kKiB;
   std::vector<grpc::Slice> joined;
   size_t bytes = 0;
   int count = 0;
@@ -155,6 +119,7 @@ std::pair<grpc::ByteBuffer, int> Outbox::Take(bool join) {
     messages_.pop_front();
   } while (++count < kMaxCallsPerMessage && join && !empty() &&
            bytes + SizeOf(messages_.front()) <= kMaxJoinedBytes);
+  bytes_ -= bytes;
   return {grpc::ByteBuffer(joined.data(), joined.size()), count};
 }
 

@@ -16,21 +16,10 @@
 #include <utility>
 #include <vector>
 
-#include "base/arithmetic.h"
 #include "base/clock.h"
-#include "kernels/format/float_type.h"
-#include "qlinear/v1/linear.pb.h"
+#include "proto/messages.h"
 
 namespace qlinear {
-
-// The API's limits. docs/operations.md explains them.
-inline constexpr int64_t kMaxRequestBytes = 128 * kMiB;
-inline constexpr int64_t kMaxReplyBytes = 256 * kMiB;
-// Two bytes on the wire can be a hundred in memory. Only tensors' data keeps its size.
-inline constexpr int64_t kMaxBytesBesideTensors = 4 * kMiB;
-inline constexpr int kMaxRows = 4096;
-inline constexpr int kMaxLayersPerCall = 64;
-inline constexpr int kMaxCallsPerMessage = 256;
 
 inline constexpr const char* kJoinsShardsHeader = "qlinear-joins-shards";
 inline constexpr const char* kFingerprintHeader = "qlinear-fingerprint";
@@ -39,6 +28,7 @@ inline constexpr const char* kMaxRowsTrailer = "qlinear-max-rows";
 inline constexpr const char* kGemvPath = "/qlinear.v1.LinearService/Gemv";
 inline constexpr const char* kFeedForwardPath = "/qlinear.v1.LinearService/FeedForward";
 inline constexpr const char* kComputePath = "/qlinear.v1.LinearService/Compute";
+inline constexpr const char* kAttachPath = "/qlinear.v1.LinearService/Attach";
 
 // For both ends of a connection.
 inline constexpr auto kTransportArguments = std::to_array<std::pair<const char*, int>>({
@@ -47,26 +37,17 @@ inline constexpr auto kTransportArguments = std::to_array<std::pair<const char*,
     {GRPC_ARG_ENABLE_CHANNELZ, 0},
 });
 
-std::optional<FloatType> FromWire(v1::DataType type);
-v1::DataType ToWire(FloatType type);
 absl::Status FromWire(const grpc::Status& status);
 grpc::Status ToWire(const absl::Status& status);
 // gRPC's deadlines are on the system clock.
 Time FromWire(std::chrono::system_clock::time_point deadline);
 gpr_timespec ToWire(Time deadline);
 
-inline const std::string& ModelOf(const v1::Call& call) {
-  return call.has_gemv() ? call.gemv().model() : call.feed_forward().model();
-}
-
-// Sets all but the data.
-void Describe(v1::Tensor& tensor, FloatType type, int64_t rows, int64_t columns);
-// Makes it the result of a failed call.
-void SetStatus(v1::Result& result, const absl::Status& status);
-
 grpc::Slice Encode(const google::protobuf::MessageLite& message);
+// Without a copy: it keeps the owner alive.
+grpc::Slice SliceOf(std::span<const uint8_t> bytes, std::shared_ptr<const void> owner);
 // A message in consecutive parts.
-using Encoded = std::vector<grpc::Slice>;
+using Encoded = absl::InlinedVector<grpc::Slice, 2>;
 size_t SizeOf(const Encoded& message);
 // Its long fields are not copied: the parts point into the message, and keep it alive.
 Encoded EncodeInPlace(const std::shared_ptr<const google::protobuf::MessageLite>& message);
@@ -86,15 +67,21 @@ bool Decode(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message);
 class Outbox {
  public:
   bool empty() const { return messages_.empty(); }
-  void Add(Encoded message) { messages_.push_back(std::move(message)); }
-  void Clear() { messages_.clear(); }
+  // Whether a further message would have to wait for a write of its own.
+  bool fills_a_write() const { return bytes_ >= kMaxJoinedBytes; }
+  void Add(Encoded message) { bytes_ += SizeOf(messages_.emplace_back(std::move(message))); }
+  void Clear() { *this = {}; }
   // The oldest messages, and how many. Protobuf reads two messages in a row as one with the items
   // of both, so with `join`, Compute messages that have piled up leave in one write, without a
   // copy.
   std::pair<grpc::ByteBuffer, int> Take(bool join);
 
  private:
+  // Small enough for the other side to start on one message while the next is on its way.
+  static constexpr size_t kMaxJoinedBytes = 68 * kKiB;
+
   std::deque<Encoded> messages_;
+  size_t bytes_ = 0;
 };
 
 // An operation's tag on a completion queue. It keeps its owner alive until the operation completes.

@@ -11,7 +11,6 @@ mkdir -p "$results"
 "$bin/qlinear-round-trip-bench" | tee "$results/round_trips.txt"
 "$python" "$sources/tests/bench/frontend_bench.py" "$bin" | tee "$results/python.txt"
 "$bin/qlinear-load-bench" | tee "$results/load.txt"
-"$bin/qlinear-cpu-bench" | tee "$results/cpu.txt"
 
 if [[ ! -x $bin/qlinear-kernel-bench ]] || ! nvidia-smi -L &>/dev/null; then
   echo "Skipping the kernels: they need a GPU and a CUDA build."

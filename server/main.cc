@@ -8,6 +8,8 @@
 #include "base/machine.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
+#include "server/check.h"
+#include "server/checkpoint/weight_files.h"
 #include "server/server.h"
 
 namespace qlinear {
@@ -26,35 +28,22 @@ std::unique_ptr<Backend> OpenDevice(const std::string& name) {
   return NewCudaBackend(index);
 }
 
-void Check(const LoadOptions& options, TileOrder order) {
-  const std::unique_ptr<Model> model = InspectModel(options, order);
-  const auto row = [](const auto&... cells) {
-    fmt::print("{:>8} {:>8}  {:<22} {:<12} {:>12}  {}\n", cells...);
-  };
-  row("N", "K", "format", "kernel", "bytes", "layer");
-  for (const Layer& layer : model->layers()) {
-    row(layer.out_features(), layer.in_features(), layer.format, layer.KernelName(order),
-        layer.bytes(), Printable(layer.name));
-  }
-  for (const Block& block : model->blocks()) {
-    fmt::print("block {}{}\n", Printable(block.name),
-               block.routed ? fmt::format(", {} experts", block.mlps.size()) : "");
-  }
-  fmt::print("{}: {} layers and {} blocks need {} bytes ({:.1f} MiB) on the {}\n", model->name(),
-             model->layers().size(), model->blocks().size(), model->bytes(),
-             static_cast<double>(model->bytes()) / kMiB, order == TileOrder::kSimd ? "CPU" : "GPU");
+int Check(const ServerOptions& options) {
+  const TileOrder order = options.device == "cpu" ? TileOrder::kSimd : TileOrder::kTensorCore;
+  for (const LoadOptions& model : options.models)
+    (options.json ? PrintAsJson : PrintAsTable)(*InspectModel(model, order), order);
+  return EXIT_SUCCESS;
 }
 
-int Run(const ServerOptions& options) {
+int Run(ServerOptions options) {
   std::set<std::string> names;
-  for (const LoadOptions& model : options.models) {
+  for (LoadOptions& model : options.models) {
+    model.path = ResolveHubName(model.path);
     const std::string name = ModelName(model);
     Require(options.check || names.insert(name).second,
             "two models are named {:?}: tell them apart with --model NAME=PATH", name);
-    if (options.check)
-      Check(model, options.device == "cpu" ? TileOrder::kSimd : TileOrder::kTensorCore);
   }
-  if (options.check) return EXIT_SUCCESS;
+  if (options.check) return Check(options);
 
   PrepareProcess();
   const std::unique_ptr<Backend> backend = OpenDevice(options.device);

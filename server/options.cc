@@ -80,9 +80,11 @@ ServerOptions ParseCommandLine(int argc, char** argv) {
   CLI::App app("Serves quantized linear layers over gRPC.", "qlinear-server");
   app.option_defaults()->always_capture_default();
   app.set_version_flag("--version", QLINEAR_VERSION);
-  auto* model = app.add_option("--model", sources, "A checkpoint's folder or file; repeatable")
-                    ->type_name("[NAME=]PATH")
-                    ->default_str("");
+  auto* model =
+      app.add_option("--model", sources,
+                     "A checkpoint's folder or file, or a downloaded ORG/NAME; repeatable")
+          ->type_name("[NAME=]PATH")
+          ->default_str("");
   app.add_option("--model-root", options.model_root,
                  "Enables LoadModel, for paths under this folder")
       ->check(CLI::ExistingDirectory);
@@ -97,10 +99,15 @@ ServerOptions ParseCommandLine(int argc, char** argv) {
          "--shard", [&](const std::string& text) { load.shard = options.shard = ParseShard(text); },
          "Serve only part I, from 0, of each model")
       ->type_name("I/N");
-  app.add_flag("--check", options.check, "Read the models, describe them, and exit")->needs(model);
+  auto* check = app.add_flag("--check", options.check, "Read the models, describe them, and exit");
+  app.add_flag("--json", options.json, "With --check: one line of JSON for each model")
+      ->needs(check->needs(model));
   app.add_option("--device", options.device, "auto, cpu or cuda[:N]");
   app.add_option("--listen", options.listen, "gRPC: HOST:PORT or unix:PATH");
   app.add_option("--http-listen", options.http_listen, "/metrics, /healthz and /readyz");
+  app.add_flag_callback(
+      "--no-shared-memory", [&] { options.shared_memory = false; },
+      "Keep clients on this machine on gRPC too");
   app.add_option("--log-format", options.log_format)->check(CLI::IsMember({"text", "json"}));
   AddAccessFlags(*app.add_option_group("Access"), options.access);
   AddLimitFlags(*app.add_option_group("Limits"), options);

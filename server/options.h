@@ -17,9 +17,11 @@ struct ServerOptions {
   Shard shard;
   std::string device = "auto";
   bool check = false;
+  bool json = false;
 
   std::string listen = "127.0.0.1:50051";
   std::string http_listen = "127.0.0.1:9400";
+  bool shared_memory = true;
   AccessOptions access;
 
   int lanes = 0;  // 0 suits the device.

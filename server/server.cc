@@ -8,9 +8,10 @@
 
 #include "base/log.h"
 #include "base/machine.h"
-#include "server/rpc/library_logs.h"
-#include "server/rpc/rpc_server.h"
+#include "base/mutex.h"
 #include "server/telemetry/http_server.h"
+#include "server/transport/grpc/library_logs.h"
+#include "server/transport/grpc/rpc_server.h"
 
 namespace qlinear {
 namespace {
@@ -60,6 +61,7 @@ class Server {
     const std::jthread device_watch([this](const std::stop_token& stop) { WatchDevice(stop); });
     while (!AwaitStopSignal(1s)) {
       access_.Reload();
+      metrics_.RankClients();
       rpc_.Review(Clock::now() - FromSeconds(options_.write_timeout));
     }
 
@@ -125,9 +127,9 @@ class Server {
   // Asking for its memory also shows when an idle device has died.
   void WatchDevice(const std::stop_token& stop) {
     std::condition_variable_any stopped;
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    while (!stopped.wait_for(lock, stop, 1s, [&] { return stop.stop_requested(); })) {
+    Mutex mutex;
+    Lock lock(mutex);
+    while (!stopped.wait_for(lock.native(), stop, 1s, [&] { return stop.stop_requested(); })) {
       engine_.Guard([&] { memory_used_ = backend_.memory().used; }).IgnoreError();
     }
   }
@@ -139,7 +141,8 @@ class Server {
             .lanes_in_use = engine_.lanes_in_use(),
             .queued_calls = engine_.queued_calls(),
             .open_rpcs = rpc_.open_rpcs(),
-            .bytes_in_flight = budget_.used(),
+            .bytes_in_flight = std::max<int64_t>(budget_.used() - attachments_.bytes(), 0),
+            .shared_memory_bytes = attachments_.bytes(),
             .memory = {memory_used_, memory_.total},
             .models = registry_.List(),
             .certificate_expiry = tls != nullptr ? std::optional(tls->expiry()) : std::nullopt};
@@ -159,10 +162,14 @@ class Server {
   std::atomic<int64_t> memory_used_ = memory_.used;
   Registry registry_;
   Engine engine_;
+  const Service service_{backend_, registry_, engine_, metrics_, budget_, phase_};
+  Accounts accounts_{budget_};
+  shm::Attachments attachments_{service_, options_.shared_memory};
   ThreadPool loader_{1};
   ThreadPool clerk_{1};
-  const Context context_{backend_,    registry_,      engine_, metrics_, access_, budget_,
-                         model_root_, options_.shard, phase_,  loader_,  clerk_};
+  ThreadPool porter_{2};
+  const Context context_{service_,       access_, accounts_, attachments_, model_root_,
+                         options_.shard, loader_, clerk_,    porter_};
   RpcServer rpc_;
   HttpServer http_;
 };

@@ -26,11 +26,12 @@ GROUPS = {
         libgrpc=1.83 libprotobuf cli11 fmt>=12 gmock gtest jemalloc libboost-headers libhwy
         nlohmann_json pcre2 prometheus-cpp spdlog=1.17 xxhash""",
     "cuda": "cuda-version=13.0 cuda-nvcc-impl cuda-cudart-static",
-    "baselines": "libcublas-dev openblas",
+    "baselines": "libcublas-dev",
     # An older clang-tidy also checks the libraries' headers, which takes several times as long.
     "checks": "clangxx=22 clang-tools=22 compiler-rt=22 shellcheck",
     "deploy": "docker-compose=5 etcd=3.4 kubernetes-helm=4.2 kubernetes-server=1.34",
     "cluster": "buildah cni-plugins coredns kubernetes-client=1.34 kubernetes-node=1.34 runc",
+    "llama": "llama.cpp==9222[build=cpu*]",
     "python3.11": "python=3.11",
     "python3.12": "python=3.12",
 }
@@ -60,8 +61,9 @@ def channel() -> rattler.Channel:
 
 
 def prefix_of(group: str) -> Path:
-    """An environment has room for one Python, and the cluster brings its own libraries."""
-    return TOOLCHAIN / "envs" / group if group.startswith(("python", "cluster")) else TOOLCHAIN
+    """An environment has room for one Python, and the others would change the build's libraries."""
+    apart = group.startswith(("python", "llama", "cluster"))
+    return TOOLCHAIN / "envs" / group if apart else TOOLCHAIN
 
 
 def by_prefix(groups: set[str]) -> dict[Path, set[str]]:

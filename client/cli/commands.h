@@ -16,6 +16,7 @@ struct Arguments {
   ClientOptions client;
   std::string model;
   bool json = false;
+  std::string filter;
 
   std::vector<std::string> layers;
   std::string block;
@@ -25,6 +26,9 @@ struct Arguments {
   v1::DataType input_dtype = v1::DATA_TYPE_UNSPECIFIED;
   v1::DataType output_dtype = v1::DATA_TYPE_UNSPECIFIED;
   v1::Activation activation = v1::ACTIVATION_UNSPECIFIED;
+  v1::ClampKind clamp = v1::CLAMP_KIND_UNSPECIFIED;
+  float limit = 0;
+  float alpha = 0;
   std::vector<int32_t> expert_ids;
   std::vector<float> expert_weights;
   int64_t first_row = 0;
@@ -45,16 +49,11 @@ void GemvCommand(const Arguments& arguments);
 void FeedForwardCommand(const Arguments& arguments);
 void DequantizeCommand(const Arguments& arguments);
 void VerifyCommand(const Arguments& arguments);
+void SlimCommand(const Arguments& arguments);
 void BenchCommand(const Arguments& arguments);
 void ListModelsCommand(const Arguments& arguments);
 void LoadCommand(const Arguments& arguments);
 void UnloadCommand(const Arguments& arguments);
-
-template <typename T>
-T ValueOf(absl::StatusOr<T> result) {
-  ThrowIfError(result.status());
-  return *std::move(result);
-}
 
 // The layers or blocks of a listing that have these names.
 template <typename Info>

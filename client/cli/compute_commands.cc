@@ -125,6 +125,9 @@ void FeedForwardCommand(const Arguments& arguments) {
   const Input input(arguments);
   auto request = input.ToRequest<v1::FeedForwardRequest>();
   request.set_block(arguments.block);
+  request.mutable_clamp()->set_kind(arguments.clamp);
+  request.mutable_clamp()->set_limit(arguments.limit);
+  request.mutable_clamp()->set_alpha(arguments.alpha);
   Require(CountFinite(arguments.expert_weights) == std::ssize(arguments.expert_weights),
           "expected --expert-weights that are finite in F32");
   request.mutable_expert_ids()->Add(arguments.expert_ids.begin(), arguments.expert_ids.end());

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <latch>
-#include <mutex>
 #include <numeric>
 #include <thread>
+
+#include "base/mutex.h"
 
 namespace qlinear {
 namespace {
@@ -90,13 +91,13 @@ double LoadResult::Percentile(double percent) const {
 
 LoadResult RunLoad(const LoadPlan& plan) {
   LoadResult total{.seconds = InSeconds(plan.duration)};
-  std::mutex mutex;
+  Mutex mutex;
   const Time start = Clock::now() + plan.warm_up;
   std::vector<std::jthread> threads(std::min(plan.connections, plan.concurrency));
   for (int i = 0; i < std::ssize(threads); ++i) {
     threads[i] = std::jthread([&, i] {
       const LoadResult part = Driver(plan, i, start).Run();
-      const std::lock_guard lock(mutex);
+      const Lock lock(mutex);
       total.microseconds.insert(total.microseconds.end(), part.microseconds.begin(),
                                 part.microseconds.end());
       total.in_time += part.in_time;

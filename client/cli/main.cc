@@ -25,6 +25,7 @@ class CommandLine {
     AddConnectionFlags();
     AddComputeCommands();
     AddBench();
+    AddSlim();
     AddAdminCommands();
   }
 
@@ -62,6 +63,11 @@ class CommandLine {
         ->check(CLI::Range(1e-6, 1e6));
     app_.add_flag("--wait", client.retry, "Keep trying while the server is away or loading");
     app_.add_flag("--unary", client.unary, "One RPC for each call, instead of the Compute stream");
+    AddChoice(app_, "--transport", client.transport,
+              "auto shares memory with a server on this machine",
+              {{"auto", Transport::kAuto},
+               {"grpc", Transport::kGrpc},
+               {"shared-memory", Transport::kSharedMemory}});
     add_file("--token-file", "Its first token is the bearer token",
              [&client](const std::string& path) {
                client.token = TokenFile::ParseStrictly(ReadSmallFile(path), path).tokens.front();
@@ -101,12 +107,16 @@ class CommandLine {
                {"relu", v1::ACTIVATION_RELU},
                {"gelu", v1::ACTIVATION_GELU},
                {"gelu_tanh", v1::ACTIVATION_GELU_TANH},
-               {"silu", v1::ACTIVATION_SILU}});
+               {"silu", v1::ACTIVATION_SILU},
+               {"quick_gelu", v1::ACTIVATION_QUICK_GELU},
+               {"relu2", v1::ACTIVATION_RELU2}});
   }
 
   void AddComputeCommands() {
-    Add("layers", "List a model's layers and blocks", ListLayersCommand)
-        .add_flag("--json", arguments_.json);
+    CLI::App& layers = Add("layers", "List a model's layers and blocks", ListLayersCommand);
+    layers.add_option("filter", arguments_.filter, "Only those whose names contain a match")
+        ->type_name("REGEX");
+    layers.add_flag("--json", arguments_.json);
 
     CLI::App& gemv = Add("gemv", "Multiply an input by one or more layers", GemvCommand);
     gemv.add_option("layers", arguments_.layers)->required();
@@ -115,7 +125,14 @@ class CommandLine {
     CLI::App& block = Add("feed-forward", "Run an MLP, or routed experts", FeedForwardCommand);
     block.add_option("block", arguments_.block)->required();
     AddCallFlags(block);
-    block.add_option("--expert-ids", arguments_.expert_ids, "M × top-k, row by row")
+    AddChoice(block, "--clamp", arguments_.clamp, "In place of the model's own",
+              {{"none", v1::CLAMP_KIND_NONE},
+               {"before_activation", v1::CLAMP_KIND_BEFORE_ACTIVATION},
+               {"after_activation", v1::CLAMP_KIND_AFTER_ACTIVATION},
+               {"swiglu", v1::CLAMP_KIND_SWIGLU}});
+    block.add_option("--limit", arguments_.limit, "Of the clamp");
+    block.add_option("--alpha", arguments_.alpha, "Of --clamp swiglu");
+    block.add_option("--expert-ids", arguments_.expert_ids, "M × top-k, row by row; -1 skips")
         ->delimiter(',')
         ->allow_extra_args(false);
     block.add_option("--expert-weights", arguments_.expert_weights, "One for each id")
@@ -148,6 +165,12 @@ class CommandLine {
     bench.add_option("--seconds", arguments_.seconds)->check(CLI::Range(0.001, 3600.0));
     bench.add_flag("--json", arguments_.json);
     AddInputType(bench);
+  }
+
+  void AddSlim() {
+    CLI::App& slim = Add("slim", "Copy a GGUF file without what the server has", SlimCommand);
+    slim.add_option("input", arguments_.input, "The file that the server has loaded")->required();
+    slim.add_option("output", arguments_.output, "For llama.cpp's frontends")->required();
   }
 
   void AddAdminCommands() {

@@ -1,6 +1,9 @@
 // The commands that list, load and unload.
 #include <google/protobuf/util/json_util.h>
 
+#include <algorithm>
+#include <regex>
+
 #include "base/arithmetic.h"
 #include "client/cli/commands.h"
 
@@ -21,6 +24,12 @@ void PrintJson(const google::protobuf::Message& message) {
   fmt::print("{}", text);
 }
 
+template <typename Infos>
+void KeepMatches(const std::regex& filter, Infos& all) {
+  const auto differs = [&](const auto& info) { return !std::regex_search(info.name(), filter); };
+  all.erase(std::remove_if(all.begin(), all.end(), differs), all.end());
+}
+
 void PrintModel(const v1::ModelInfo& model) {
   fmt::print("{}: {} layers, {:.1f} MiB, from {}, fingerprint {:016x}\n", Printable(model.name()),
              model.layers(), static_cast<double>(model.bytes()) / kMiB, Printable(model.path()),
@@ -30,12 +39,14 @@ void PrintModel(const v1::ModelInfo& model) {
 }  // namespace
 
 void ListLayersCommand(const Arguments& arguments) {
-  const v1::ListLayersResponse listing =
-      ValueOf(Client(arguments.client).ListLayers(arguments.model));
+  const std::regex filter(arguments.filter);
+  v1::ListLayersResponse listing = ValueOf(Client(arguments.client).ListLayers(arguments.model));
+  KeepMatches(filter, *listing.mutable_layers());
+  KeepMatches(filter, *listing.mutable_blocks());
   if (arguments.json) return PrintJson(listing);
   fmt::print("model {} on {}\n\n", Printable(listing.model()), Printable(listing.device()));
   const auto layer_row = [](const auto&... cells) {
-    fmt::print("{:>7} {:>7}  {:<20} {:<11} {:>11}  {:<4} {:>6}  {}\n", cells...);
+    fmt::print("{:>7} {:>7}  {:<24} {:<11} {:>11}  {:<4} {:>6}  {}\n", cells...);
   };
   layer_row("N", "K", "format", "kernel", "bytes", "bias", "error", "layer");
   for (const v1::LayerInfo& layer : listing.layers()) {

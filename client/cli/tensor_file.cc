@@ -8,10 +8,10 @@
 #include <regex>
 
 #include "client/cli/replace_file.h"
-#include "proto/wire.h"
+#include "proto/messages.h"
 #include "qlinear/tensor.h"
-#include "server/checkpoint/safetensors.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/safetensors.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {

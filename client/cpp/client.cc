@@ -1,11 +1,14 @@
 #include "qlinear/client.h"
 
+#include <absl/functional/function_ref.h>
+
 #include <future>
 #include <utility>
 
 #include "base/error.h"
-#include "client/cpp/compute.h"
+#include "client/cpp/job.h"
 #include "client/cpp/queries.h"
+#include "proto/wire.h"
 
 namespace qlinear {
 namespace {
@@ -26,21 +29,29 @@ class BorrowedCall {
     std::ignore = call_.unsafe_arena_release_feed_forward();
   }
 
-  v1::Call& get() { return call_; }
+  const v1::Call& get() const { return call_; }
 
  private:
   v1::Call call_;
 };
 
 template <typename Response>
-absl::StatusOr<Response> Unpack(v1::Result& result) {
-  if (result.code() != 0)
-    return absl::Status(static_cast<absl::StatusCode>(result.code()), result.message());
+absl::StatusOr<Response> Unpack(Reply& reply) {
+  if (!reply.ok()) return StatusOf(reply.result);
+  reply.PutDataInside();
+  v1::Result& result = reply.result;
   if constexpr (std::is_same_v<Response, v1::GemvResponse>) {
     return std::move(*result.mutable_gemv());
   } else {
     return std::move(*result.mutable_feed_forward());
   }
+}
+
+template <typename Response>
+absl::StatusOr<InPlace<Response>> UnpackInPlace(Reply& reply) {
+  if (!reply.ok()) return StatusOf(reply.result);
+  std::vector<Buffer> data = reply.TakeData();
+  return InPlace<Response>{*Unpack<Response>(reply), std::move(data)};
 }
 
 // The caller's side of a blocking call. Whatever `while_waiting` throws is held back until the call
@@ -58,7 +69,7 @@ class Waiter {
   const Limit& limit() const { return limit_; }
 
   // `has_ended` waits until the time that it is given, at most.
-  void Until(const std::function<bool(Time)>& has_ended) {
+  void Until(absl::FunctionRef<bool(Time)> has_ended) {
     std::exception_ptr thrown;
     while (!has_ended(Clock::now() + kWaitingInterval)) {
       try {
@@ -87,32 +98,35 @@ class Client::Impl {
     if (shards_.empty()) shards_.emplace_back(options_, options_.address);
   }
 
-  template <typename Response, typename Request>
-  absl::StatusOr<Response> Call(const Request& request, const CallOptions& options) {
-    Pump::Event finished;
-    absl::StatusOr<Response> response;
-    BorrowedCall call(request);
-    call.get().set_alone(true);  // Unless the dispatcher knows of other calls.
+  Dispatcher& dispatcher() { return dispatcher_; }
+
+  Reply Call(const v1::Call& call, std::span<const uint8_t> input, const CallOptions& options) {
+    Pump& pump = dispatcher_.pump();
+    struct {
+      Pump::Event finished;
+      Reply reply;
+    } outcome;
     Waiter waiter(options, DeadlineOf(options));
-    compute_.Start({std::shared_ptr<void>(), &call.get()}, waiter.limit(), [&](v1::Result& result) {
-      response = Unpack<Response>(result);
-      compute_.pump().Set(finished);
-    });
-    waiter.Until([&](Time until) { return compute_.pump().Wait(finished, until); });
-    return response;
+    // The server would not hear of a stop while it answers a call that is alone.
+    Job::Start(fleet_, call, input,
+               {waiter.limit(), /*is_awaited=*/true, /*alone=*/!options.stop.stop_possible()},
+               [&pump, &outcome](Reply& reply) {
+                 outcome.reply = std::move(reply);
+                 pump.Set(outcome.finished);
+               });
+    waiter.Until([&](Time until) { return pump.Wait(outcome.finished, until); });
+    return std::move(outcome.reply);
   }
 
-  template <typename Response, typename Request>
-  void Call(const Request& request, const CallOptions& options, Callback<Response> done) {
-    compute_.pump().Hold();
-    compute_.Start(
-        std::make_shared<v1::Call>(BorrowedCall(request).get()),
-        {DeadlineOf(options), options.stop},
-        [this, done = std::move(done)](v1::Result& result) mutable {
-          Deliver([done = std::move(done), response = Unpack<Response>(result)]() mutable {
-            done(std::move(response));
-          });
-        });
+  template <typename Response>
+  void Start(const v1::Call& call, const CallOptions& options, Callback<Response> done) {
+    dispatcher_.pump().Hold();
+    Job::Start(fleet_, call, AsBytes(InputOf(call).data()), {{DeadlineOf(options), options.stop}},
+               [this, done = std::move(done)](Reply& reply) mutable {
+                 Deliver([done = std::move(done), response = Unpack<Response>(reply)]() mutable {
+                   done(std::move(response));
+                 });
+               });
   }
 
   // On another thread, because gRPC's blocking calls cannot be interrupted on their own.
@@ -131,6 +145,13 @@ class Client::Impl {
     return result;
   }
 
+  auto List(const std::string& model, bool with_tensors, const CallOptions& options) {
+    v1::ListLayersRequest request;
+    request.set_model(model);
+    request.set_with_tensors(with_tensors);
+    return Ask(options, [&](Queries& queries) { return queries.ListLayers(request); });
+  }
+
  private:
   Time DeadlineOf(const CallOptions& options) const {
     const Duration timeout = options.timeout.value_or(options_.timeout);
@@ -143,7 +164,7 @@ class Client::Impl {
     if (due_.size() > 1) return;
     for (; !due_.empty(); due_.pop_front()) {
       std::exchange(due_.front(), nullptr)();
-      compute_.pump().Release();
+      dispatcher_.pump().Release();
     }
   }
 
@@ -151,7 +172,8 @@ class Client::Impl {
   std::deque<Replicas> shards_;
   Versions versions_{options_, shards_};
   std::deque<std::function<void()>> due_;  // Only the pump's leader uses it.
-  Compute compute_{options_, shards_, versions_};
+  const Fleet fleet_{options_, shards_, versions_, dispatcher_};
+  Dispatcher dispatcher_{options_};
 };
 
 Client::Client(ClientOptions options) {
@@ -163,22 +185,44 @@ Client::~Client() = default;
 
 absl::StatusOr<v1::GemvResponse> Client::Gemv(const v1::GemvRequest& request,
                                               const CallOptions& options) {
-  return impl_->Call<v1::GemvResponse>(request, options);
+  Reply reply = impl_->Call(BorrowedCall(request).get(), AsBytes(request.input().data()), options);
+  return Unpack<v1::GemvResponse>(reply);
 }
 
 absl::StatusOr<v1::FeedForwardResponse> Client::FeedForward(const v1::FeedForwardRequest& request,
                                                             const CallOptions& options) {
-  return impl_->Call<v1::FeedForwardResponse>(request, options);
+  Reply reply = impl_->Call(BorrowedCall(request).get(), AsBytes(request.input().data()), options);
+  return Unpack<v1::FeedForwardResponse>(reply);
 }
+
+absl::StatusOr<InPlace<v1::GemvResponse>> Client::GemvInPlace(const v1::GemvRequest& request,
+                                                              std::span<const uint8_t> input,
+                                                              const CallOptions& options) {
+  Reply reply = impl_->Call(BorrowedCall(request).get(), input, options);
+  return UnpackInPlace<v1::GemvResponse>(reply);
+}
+
+absl::StatusOr<InPlace<v1::FeedForwardResponse>> Client::FeedForwardInPlace(
+    const v1::FeedForwardRequest& request, std::span<const uint8_t> input,
+    const CallOptions& options) {
+  Reply reply = impl_->Call(BorrowedCall(request).get(), input, options);
+  return UnpackInPlace<v1::FeedForwardResponse>(reply);
+}
+
+Buffer Client::NewBuffer(size_t bytes) { return impl_->dispatcher().NewBuffer(bytes); }
 
 void Client::Gemv(const v1::GemvRequest& request, const CallOptions& options,
                   Callback<v1::GemvResponse> done) {
-  impl_->Call(request, options, std::move(done));
+  impl_->Start(BorrowedCall(request).get(), options, std::move(done));
 }
 
 void Client::FeedForward(const v1::FeedForwardRequest& request, const CallOptions& options,
                          Callback<v1::FeedForwardResponse> done) {
-  impl_->Call(request, options, std::move(done));
+  impl_->Start(BorrowedCall(request).get(), options, std::move(done));
+}
+
+bool Client::AwaitCallback() {
+  return impl_->dispatcher().pump().Help(Clock::now() + std::chrono::milliseconds(1));
 }
 
 absl::StatusOr<v1::Tensor> Client::Dequantize(const v1::DequantizeRequest& request,
@@ -188,9 +232,15 @@ absl::StatusOr<v1::Tensor> Client::Dequantize(const v1::DequantizeRequest& reque
 
 absl::StatusOr<v1::ListLayersResponse> Client::ListLayers(const std::string& model,
                                                           const CallOptions& options) {
-  v1::ListLayersRequest request;
-  request.set_model(model);
-  return impl_->Ask(options, [&](Queries& queries) { return queries.ListLayers(request); });
+  return impl_->List(model, /*with_tensors=*/false, options);
+}
+
+absl::StatusOr<v1::ListLayersResponse> Client::ListTensors(const std::string& model,
+                                                           const CallOptions& options) {
+  auto listing = impl_->List(model, /*with_tensors=*/true, options);
+  if (listing.ok() && listing->tensors().empty())
+    return absl::UnimplementedError("the server is too old to list its tensors");
+  return listing;
 }
 
 absl::StatusOr<v1::ModelInfo> Client::LoadModel(const v1::LoadModelRequest& request,

@@ -1,6 +1,5 @@
 #include "client/cpp/connection.h"
 
-#include <absl/strings/str_cat.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
@@ -58,10 +57,9 @@ absl::Status OutcomeOf(const grpc::Status& status) {
   return hung_up ? absl::UnavailableError("the server hung up") : FromWire(status);
 }
 
-absl::Status DeadlinePassed(const absl::Status& last_failure) {
-  if (last_failure.ok()) return absl::DeadlineExceededError("the deadline passed");
-  return absl::DeadlineExceededError(
-      absl::StrCat("the deadline passed; the last attempt failed: ", last_failure.message()));
+absl::Status Limit::Check(Time now) const {
+  if (stop.stop_requested()) return absl::CancelledError("the call was cancelled");
+  return now < deadline ? absl::OkStatus() : absl::DeadlineExceededError("the deadline passed");
 }
 
 }  // namespace qlinear

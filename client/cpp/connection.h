@@ -4,8 +4,6 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
-#include <algorithm>
-#include <chrono>
 #include <memory>
 
 #include "base/clock.h"
@@ -17,6 +15,9 @@ namespace qlinear {
 struct Limit {
   Time deadline;
   std::stop_token stop;
+
+  // CANCELLED or DEADLINE_EXCEEDED, once it is reached.
+  absl::Status Check(Time now) const;
 };
 
 // A channel with a TCP connection of its own. `name` is what its certificate must say.
@@ -31,22 +32,8 @@ void PrepareContext(grpc::ClientContext& context, const ClientOptions& options, 
 void CheckToken(const ClientOptions& options);
 void CheckName(std::string_view name);
 
-// The pauses between one call's attempts.
-class Backoff {
- public:
-  Duration Next() {
-    return pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
-  }
-
- private:
-  Duration pause_ = std::chrono::milliseconds(1);
-};
-
 // How an RPC ended. A server that goes away cancels those that it has not looked at yet. It has not
 // refused them, so that counts as UNAVAILABLE.
 absl::Status OutcomeOf(const grpc::Status& status);
-
-// `last_failure` is that of the latest attempt, or OK.
-absl::Status DeadlinePassed(const absl::Status& last_failure);
 
 }  // namespace qlinear

@@ -1,19 +1,15 @@
-// Sees Gemv and FeedForward calls through to their results: deadlines, retries and reconnection.
+// Takes parts of calls to replicas, and sees each through to its reply or its limit.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
 
-#include <array>
-#include <atomic>
 #include <deque>
 #include <functional>
-#include <memory>
-#include <mutex>
+#include <map>
 
-#include "client/cpp/connection.h"
-#include "client/cpp/exchanges.h"
+#include "base/mutex.h"
 #include "client/cpp/pump.h"
-#include "client/cpp/replicas.h"
+#include "client/cpp/route.h"
 
 namespace qlinear {
 
@@ -26,66 +22,65 @@ class Dispatcher {
 
   Pump& pump() { return pump_; }
 
-  struct Plan {
-    Replicas* replicas = nullptr;  // They must outlive the dispatcher.
-    Traffic traffic = Traffic::kDecode;
-    Limit limit;
-  };
+  // In shared memory, if there is one server and it has room.
+  Buffer NewBuffer(size_t bytes);
+  bool IsShared(std::span<const uint8_t> bytes);
+  // As many rows of that call as the transports that are in use take at once.
+  int64_t MaxRows(Part part);
 
   // These call `done` once, in a step of the pump.
   //
-  // Sets the call's id and timeout, and takes back `alone` where other calls may follow.
-  void Start(v1::Call& call, const Plan& plan, ResultHandler done);
-  // Ends with an empty result once `ready`, which it asks every millisecond.
-  void Await(std::function<bool()> ready, const Limit& limit, absl::Status last_failure,
-             ResultHandler done);
-  void Refuse(const absl::Status& why, ResultHandler done);
+  // The replicas must outlive the dispatcher.
+  void Send(Replicas& replicas, Part part, ReplyHandler done);
+  // Ends with an empty reply once `ready`, which it asks every millisecond.
+  void Await(std::function<bool()> ready, const Limit& limit, ReplyHandler done);
+  void Refuse(const absl::Status& why, ReplyHandler done);
 
  private:
   struct OpenCall {
-    grpc::Slice request;
-    bool is_gemv = false;
-    uint64_t fingerprint = 0;
+    Part part;
+    ReplyHandler done;
     std::function<bool()> ready;  // In place of a request.
-    Plan plan;
-    ResultHandler done;
-    std::shared_ptr<Link> link;  // Null between attempts.
-    Time retry_at;
-    Backoff backoff;
-    absl::Status last_failure;
-    std::weak_ptr<UnaryExchange> unary;
+    Replicas* replicas = nullptr;
+    Route* route = nullptr;
+    Traffic traffic = Traffic::kDecode;
+    Time sent;
   };
+  using Calls = absl::flat_hash_map<uint64_t, OpenCall>;
 
   struct Ended {
-    ResultHandler done;
-    v1::Result result;
+    ReplyHandler done;
+    Reply reply;
   };
 
+  struct Watch;
+
   void Step();
-  void RunCallbacks(std::unique_lock<std::mutex>& lock);
-  // These need the lock.
-  void Send(uint64_t id, OpenCall& call);
-  void OnResult(uint64_t id, v1::Result& result);
-  void OnStreamEnd(Link& link, const absl::Status& status);
-  void EndCall(uint64_t id, const absl::Status& status);
-  void CheckTimers(Time now);
+  Watch Advance(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const ClientOptions& options_;
+  void Dispatch(uint64_t id, OpenCall& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void OnArrival(Arrival& arrival, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CheckTimers(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void End(Calls::iterator call, Reply reply, Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void GuessReplyWidth(Part& part) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteReplyWidth(const Part& part, int64_t reply_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   const Duration spin_;
-  grpc::CompletionQueue queue_;
 
-  std::atomic<uint64_t> next_id_ = 1;
-  std::atomic<Time> last_activity_;
-  std::atomic<int64_t> calls_since_overlap_ = 0;
-
-  std::mutex mutex_;
-  absl::flat_hash_map<uint64_t, OpenCall> calls_;
-  std::vector<std::shared_ptr<Link>> streaming_;
-  std::deque<Ended> ended_;    // Their callbacks are due.
-  int running_callbacks_ = 0;  // One that waits for a call runs steps of its own.
-  int exchanges_ = 0;          // Those that gRPC has not finished.
-  Time next_timer_check_;
-  Pump::Event* on_closed_ = nullptr;  // Set once destruction has begun.
+  Mutex mutex_;
+  Depot depot_;  // Under the lock, but for waiting on its queue.
+  std::map<const Link*, Route> routes_ ABSL_GUARDED_BY(mutex_);
+  Calls calls_ ABSL_GUARDED_BY(mutex_);
+  uint64_t next_id_ ABSL_GUARDED_BY(mutex_) = 1;
+  // By kind, of those that are wider than their input.
+  absl::flat_hash_map<size_t, int64_t> reply_widths_ ABSL_GUARDED_BY(mutex_);
+  int64_t calls_since_overlap_ ABSL_GUARDED_BY(mutex_) = 0;
+  Time last_activity_ ABSL_GUARDED_BY(mutex_);
+  Time next_timer_check_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Ended> ended_ ABSL_GUARDED_BY(mutex_);  // Their callbacks are due.
+  // One that waits for a call runs steps of its own.
+  int running_callbacks_ ABSL_GUARDED_BY(mutex_) = 0;
+  Pump::Event* on_closed_ ABSL_GUARDED_BY(mutex_) = nullptr;  // Set once destruction has begun.
 
   Pump pump_{[this] { Step(); }};
 };

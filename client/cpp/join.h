@@ -1,11 +1,11 @@
 // Puts shards' replies together. What does not fit is thrown as `Error`.
 #pragma once
 
-#include <mutex>
 #include <span>
 #include <vector>
 
-#include "qlinear/v1/linear.pb.h"
+#include "base/mutex.h"
+#include "client/cpp/part.h"
 
 namespace qlinear {
 
@@ -13,7 +13,7 @@ namespace qlinear {
 void CheckOrigins(std::span<const v1::Origin> origins);
 
 // Of calls that have succeeded. Sums in F32, in the order of the shards.
-v1::Result JoinResults(std::vector<v1::Result> parts, v1::Activation activation);
+Reply JoinReplies(std::vector<Reply> parts, v1::Activation activation);
 
 v1::ListLayersResponse JoinListings(std::vector<v1::ListLayersResponse> parts);
 
@@ -23,12 +23,15 @@ class WeightRows {
   explicit WeightRows(int64_t first_row) : first_row_(first_row) {}
 
   void Add(const v1::DequantizeResponse& message);
-  v1::Tensor Take() && { return std::move(whole_); }
+  v1::Tensor Take() && {
+    const Lock lock(mutex_);
+    return std::move(whole_);
+  }
 
  private:
   const int64_t first_row_;
-  std::mutex mutex_;
-  v1::Tensor whole_;
+  Mutex mutex_;
+  v1::Tensor whole_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace qlinear

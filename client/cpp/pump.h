@@ -5,13 +5,15 @@
 // only while calls are open that nobody waits for.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 
 namespace qlinear {
 
@@ -38,18 +40,27 @@ class Pump {
   // Someone leads while there have been more holds than releases.
   void Hold();
   void Release();
+  // Leads in place of the pump's own thread, up to the next release. False if none came in time, or
+  // another thread leads.
+  bool Help(Time until);
   // Waits for the last release, and ends the pump's own thread.
   void Stop() { own_thread_ = {}; }
 
  private:
-  bool Wait(Event& event, Time until, std::unique_lock<std::mutex>& lock);
+  bool Wait(Event& event, Time until, Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Unless another thread leads.
+  void Lead(absl::FunctionRef<bool()> is_done, Time until, Lock& lock)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void LeadWhileHeld(const std::stop_token& stop);
+  void StandBy(Lock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::function<void()> step_;
-  std::mutex mutex_;
-  std::thread::id leader_;
-  std::vector<Event*> followers_;
-  int holds_ = 0;
+  Mutex mutex_;
+  std::thread::id leader_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Event*> followers_ ABSL_GUARDED_BY(mutex_);
+  int holds_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t releases_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool expects_help_ ABSL_GUARDED_BY(mutex_) = false;
   Event released_;
   std::condition_variable_any held_;
   std::jthread own_thread_;  // Started by the first hold.

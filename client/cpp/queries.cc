@@ -5,7 +5,9 @@
 #include "base/error.h"
 #include "client/cpp/in_parallel.h"
 #include "client/cpp/join.h"
+#include "client/cpp/retry.h"
 #include "client/cpp/swap.h"
+#include "proto/wire.h"
 #include "qlinear/v1/admin.grpc.pb.h"
 #include "qlinear/v1/linear.grpc.pb.h"
 
@@ -59,28 +61,25 @@ void AddPreferredModels(const std::vector<size_t>& shard_of_server, v1::ListMode
 
 }  // namespace
 
-void Queries::Pause(Time until, const absl::Status& last_failure) const {
+void Queries::Pause(Time until) const {
   // Not a plain sleep: gRPC reconnects only while some thread polls.
   void* tag = nullptr;
   bool ok = false;
   grpc::CompletionQueue().AsyncNext(&tag, &ok, ToWire(std::min(limit_.deadline, until)));
-  if (limit_.stop.stop_requested()) Fail(Code::kCancelled, "the call was cancelled");
-  if (Clock::now() >= limit_.deadline) ThrowIfError(DeadlinePassed(last_failure));
 }
 
 template <typename Work>
 auto Queries::UntilAvailable(Work work) {
-  absl::Status last_failure;
-  for (Backoff backoff;;) {
+  for (Retry retry(options_);;) {
     decltype(work()) result;
-    const absl::Status status = Catch([&] { result = work(); });
+    absl::Status status = Catch([&] { result = work(); });
     if (status.ok()) return result;
-    if (limit_.stop.stop_requested()) Fail(Code::kCancelled, "the call was cancelled");
-    if (absl::IsDeadlineExceeded(status)) ThrowIfError(DeadlinePassed(last_failure));
-    const bool is_worth_a_try = has_alternative_.exchange(false);
-    if (!is_worth_a_try && !(absl::IsUnavailable(status) && options_.retry)) ThrowIfError(status);
-    last_failure = status;
-    Pause(Clock::now() + backoff.Next(), last_failure);
+    if (limit_.stop.stop_requested() || absl::IsDeadlineExceeded(status))
+      status = limit_.Check(Time::max());
+    const std::optional<Duration> pause = retry.After(status, has_alternative_.exchange(false));
+    if (!pause) ThrowIfError(retry.Explain(status));
+    Pause(Clock::now() + *pause);
+    ThrowIfError(retry.Explain(limit_.Check(Clock::now())));
   }
 }
 
@@ -89,14 +88,17 @@ auto Queries::Ask(Link& link, Rpc rpc, uint64_t fingerprint) {
   grpc::ClientContext context;
   PrepareContext(context, options_, limit_.deadline, fingerprint);
   const std::stop_callback cancel(limit_.stop, [&] { context.TryCancel(); });
-  return rpc(link.channel, context);
+  return rpc(link.channel(Traffic::kBulk), context);
 }
 
 uint64_t Queries::AwaitVersion(const std::string& model) {
   while (true) {
     if (const std::optional<uint64_t> wanted = versions_.Wanted(model)) return *wanted;
     const Versions::Survey survey = versions_.StartSurvey(model);
-    while (!IsReady(survey)) Pause(Clock::now() + std::chrono::milliseconds(1), absl::OkStatus());
+    while (!IsReady(survey)) {
+      Pause(Clock::now() + std::chrono::milliseconds(1));
+      ThrowIfError(limit_.Check(Clock::now()));
+    }
     ThrowIfError(survey.get());
   }
 }
@@ -114,10 +116,9 @@ auto Queries::AskEachShard(const std::string& model, Rpc rpc) {
       return reply;
     } catch (const Error& error) {
       const bool is_stale = error.code() == Code::kAborted;
-      if (is_stale && !replicas.NoteLack(*link, Traffic::kBulk, wanted))
-        versions_.Doubt(model, wanted);
-      if (is_stale || (error.code() == Code::kUnavailable && replicas.Blame(*link, Traffic::kBulk)))
-        has_alternative_ = true;
+      const bool has_other = replicas.NoteFailure(*link, error.code(), Traffic::kBulk, wanted);
+      if (is_stale && !has_other) versions_.Doubt(model, wanted);
+      if (is_stale || has_other) has_alternative_ = true;
       throw;
     }
   });
@@ -152,7 +153,7 @@ std::vector<Queries::Server> Queries::EveryServer() {
   std::vector<Server> servers;
   for (size_t shard = 0; shard < shards_.size(); ++shard) {
     shards_[shard].LookUp();
-    for (std::shared_ptr<Link>& link : shards_[shard].All(Traffic::kBulk))
+    for (std::shared_ptr<Link>& link : shards_[shard].All())
       servers.push_back({shard, std::move(link)});
   }
   return servers;

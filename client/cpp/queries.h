@@ -6,6 +6,7 @@
 
 #include "client/cpp/versions.h"
 #include "qlinear/v1/admin.pb.h"
+#include "qlinear/v1/linear.pb.h"
 
 namespace qlinear {
 
@@ -31,7 +32,7 @@ class Queries {
 
   std::vector<Server> EveryServer();
   uint64_t AwaitVersion(const std::string& model);
-  void Pause(Time until, const absl::Status& last_failure) const;
+  void Pause(Time until) const;
   template <typename Work>
   auto UntilAvailable(Work work);
   template <typename Rpc>

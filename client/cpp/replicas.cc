@@ -23,11 +23,15 @@ std::vector<std::string> AskDns(const std::string& name) {
   return addresses;
 }
 
+enum class Health : uint8_t { kFailed, kSilent, kConnecting, kReady };
+
 // Asking for its state also makes an idle channel connect.
-int HealthOf(Link& link, Time now) {
-  const grpc_connectivity_state state = link.channel->GetState(/*try_to_connect=*/true);
-  if (now < link.avoid_until.load() || state == GRPC_CHANNEL_TRANSIENT_FAILURE) return 0;
-  return state == GRPC_CHANNEL_READY ? 2 : 1;
+Health HealthOf(Link& link, Traffic traffic, Time now) {
+  const grpc_connectivity_state state = link.channel(traffic)->GetState(/*try_to_connect=*/true);
+  if (now < link.failed_until.load() || state == GRPC_CHANNEL_TRANSIENT_FAILURE)
+    return Health::kFailed;
+  if (now < link.silent_until.load()) return Health::kSilent;
+  return state == GRPC_CHANNEL_READY ? Health::kReady : Health::kConnecting;
 }
 
 bool Lacks(const Link& link, uint64_t fingerprint, Time now) {
@@ -59,16 +63,16 @@ Replicas::Replicas(const ClientOptions& options, const std::string& names) : opt
 
 std::shared_ptr<Link> Replicas::Pick(Traffic traffic, uint64_t fingerprint) {
   const Time now = Clock::now();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   Refresh(now);
-  if (links_.size() == 1) return links_.begin()->second[static_cast<int>(traffic)];
+  if (links_.size() == 1) return links_.begin()->second;
   std::shared_ptr<Link> best;
-  using Score = std::tuple<bool, bool, int, uint64_t>;
+  using Score = std::tuple<bool, bool, Health, uint64_t>;
   Score best_score;
-  for (const auto& [endpoint, pair] : links_) {
-    const std::shared_ptr<Link>& link = pair[static_cast<int>(traffic)];
-    const int health = HealthOf(*link, now);
-    const Score score{health > 0, !Lacks(*link, fingerprint, now), health, random_()};
+  for (const auto& [endpoint, link] : links_) {
+    const Health health = HealthOf(*link, traffic, now);
+    const Score score{health != Health::kFailed, !Lacks(*link, fingerprint, now), health,
+                      random_()};
     if (score >= best_score) std::tie(best, best_score) = std::pair(link, score);
   }
   return best;
@@ -76,36 +80,33 @@ std::shared_ptr<Link> Replicas::Pick(Traffic traffic, uint64_t fingerprint) {
 
 void Replicas::LookUp() {
   const std::vector<Endpoint> found = look_up_();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   Adopt(found);
 }
 
-std::vector<std::shared_ptr<Link>> Replicas::All(Traffic traffic) {
-  const std::lock_guard lock(mutex_);
+std::vector<std::shared_ptr<Link>> Replicas::All() {
+  const Lock lock(mutex_);
   Refresh(Clock::now());
   std::vector<std::shared_ptr<Link>> all;
   all.reserve(links_.size());
-  for (const auto& [endpoint, pair] : links_) all.push_back(pair[static_cast<int>(traffic)]);
+  for (const auto& [endpoint, link] : links_) all.push_back(link);
   return all;
 }
 
-bool Replicas::Blame(Link& link, Traffic traffic) {
+bool Replicas::NoteFailure(Link& link, Code code, Traffic traffic, uint64_t fingerprint) {
   const Time now = Clock::now();
-  link.avoid_until = now + 250ms;
-  const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(links_, [&](const auto& entry) {
-    return entry.second[static_cast<int>(traffic)]->avoid_until.load() <= now;
-  });
-}
-
-bool Replicas::NoteLack(Link& link, Traffic traffic, uint64_t fingerprint) {
-  const Time now = Clock::now();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
+  if (code == Code::kUnavailable) {
+    link.failed_until = now + 250ms;
+    return std::ranges::any_of(
+        links_, [&](const auto& entry) { return entry.second->failed_until.load() <= now; });
+  }
+  if (code != Code::kAborted || fingerprint == 0) return false;
   std::erase_if(link.lacks_until, [&](const auto& lack) { return lack.second <= now; });
   link.lacks_until[fingerprint] = now + 3s;
   return std::ranges::any_of(links_, [&](const auto& entry) {
-    Link& other = *entry.second[static_cast<int>(traffic)];
-    return HealthOf(other, now) > 0 && !Lacks(other, fingerprint, now);
+    Link& other = *entry.second;
+    return HealthOf(other, traffic, now) != Health::kFailed && !Lacks(other, fingerprint, now);
   });
 }
 
@@ -127,10 +128,9 @@ void Replicas::Adopt(const std::vector<Endpoint>& found) {
     return std::ranges::find(found, entry.first) == found.end();
   });
   for (const Endpoint& endpoint : found) {
-    for (std::shared_ptr<Link>& link : links_[endpoint]) {
-      const auto& [name, address] = endpoint;
-      if (link == nullptr) link = std::make_shared<Link>(address, Connect(options_, name, address));
-    }
+    const auto connect = [&] { return Connect(options_, endpoint.first, endpoint.second); };
+    if (std::shared_ptr<Link>& link = links_[endpoint]; link == nullptr)
+      link = std::make_shared<Link>(endpoint.second, std::array{connect(), connect()});
   }
   several_ = links_.size() > 1;
 }

@@ -6,24 +6,27 @@
 #include <future>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <random>
 
+#include "base/error.h"
+#include "base/mutex.h"
 #include "client/cpp/connection.h"
-#include "client/cpp/exchanges.h"
 
 namespace qlinear {
 
-// One connection to one replica.
-struct Link {
-  Link(std::string numeric_address, std::shared_ptr<grpc::Channel> connection)
-      : address(std::move(numeric_address)), channel(std::move(connection)), stub(channel) {}
+// Large messages have connections of their own, so that decode calls never wait behind them.
+enum class Traffic : uint8_t { kDecode, kBulk };
 
-  const std::string address;
-  std::shared_ptr<grpc::Channel> channel;
-  grpc::GenericStub stub;
-  std::shared_ptr<ComputeStream> stream;  // The dispatcher's. Null while there is none.
-  std::atomic<Time> avoid_until;
+// The connections to one replica.
+struct Link {
+  const std::shared_ptr<grpc::Channel>& channel(Traffic traffic) const {
+    return channels[static_cast<size_t>(traffic)];
+  }
+
+  const std::string address;  // Numeric.
+  const std::array<std::shared_ptr<grpc::Channel>, 2> channels;
+  std::atomic<Time> failed_until;
+  std::atomic<Time> silent_until;
   std::map<uint64_t, Time> lacks_until;  // By fingerprint, under its replicas' lock.
 };
 
@@ -31,9 +34,6 @@ template <typename Future>
 bool IsReady(const Future& future) {
   return future.wait_for(Duration()) == std::future_status::ready;
 }
-
-// Large messages have connections of their own, so that decode calls never wait behind them.
-enum class Traffic : uint8_t { kDecode, kBulk };
 
 // Thread-safe. It resolves names itself: gRPC would keep a stream on one replica, and look for new
 // ones only after a connection broke.
@@ -46,26 +46,24 @@ class Replicas {
   std::shared_ptr<Link> Pick(Traffic traffic, uint64_t fingerprint);
   // Asks DNS now, and waits for it.
   void LookUp();
-  std::vector<std::shared_ptr<Link>> All(Traffic traffic);
-  // Avoids the link for a moment. True if there is another that has not just failed.
-  bool Blame(Link& link, Traffic traffic);
-  // Avoids the link for those weights. True if there is another that may have them.
-  bool NoteLack(Link& link, Traffic traffic, uint64_t fingerprint);
+  std::vector<std::shared_ptr<Link>> All();
+  // Avoids the link for a while if it is to blame for the failure. True if another may do better.
+  bool NoteFailure(Link& link, Code code, Traffic traffic, uint64_t fingerprint);
 
  private:
   using Endpoint = std::pair<std::string, std::string>;  // A name, and one of its addresses.
 
-  void Refresh(Time now);
-  void Adopt(const std::vector<Endpoint>& found);
+  void Refresh(Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Adopt(const std::vector<Endpoint>& found) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const ClientOptions& options_;
   std::function<std::vector<Endpoint>()> look_up_;
-  std::mutex mutex_;
-  std::map<Endpoint, std::array<std::shared_ptr<Link>, 2>> links_;
+  Mutex mutex_;
+  std::map<Endpoint, std::shared_ptr<Link>> links_ ABSL_GUARDED_BY(mutex_);
   std::atomic<bool> several_ = false;
-  Time next_lookup_;
-  std::future<std::vector<Endpoint>> lookup_;
-  std::minstd_rand random_{std::random_device()()};
+  Time next_lookup_ ABSL_GUARDED_BY(mutex_);
+  std::future<std::vector<Endpoint>> lookup_ ABSL_GUARDED_BY(mutex_);
+  std::minstd_rand random_ ABSL_GUARDED_BY(mutex_){std::random_device()()};
 };
 
 }  // namespace qlinear

@@ -1,117 +1,112 @@
 #include "client/cpp/split.h"
 
 #include <algorithm>
+#include <charconv>
 #include <utility>
-
-#include "base/error.h"
-#include "base/memory.h"
-#include "proto/wire.h"
 
 namespace qlinear {
 namespace {
 
-void AppendRows(const v1::Tensor& rows, int64_t total_rows, v1::Tensor& to) {
-  if (to.shape().empty() && rows.shape_size() == 2 && rows.shape(0) > 0) {
-    to.set_dtype(rows.dtype());
-    to.add_shape(total_rows);
-    to.add_shape(rows.shape(1));
-    Reserve(*to.mutable_data(), rows.data().size() / rows.shape(0) * total_rows);
-  }
-  to.mutable_data()->append(rows.data());
+// The server counts rows from the start of a piece, and the caller from the start of its call.
+void Renumber(int64_t first_row, std::string& message) {
+  constexpr std::string_view kBefore = "input row ";
+  const size_t found = message.find(kBefore);
+  if (found == std::string::npos) return;
+  const char* digits = &message[found + kBefore.size()];
+  int row = 0;
+  const char* end = std::from_chars(digits, message.data() + message.size(), row).ptr;
+  message.replace(found + kBefore.size(), end - digits, std::to_string(first_row + row));
 }
 
 }  // namespace
 
-const v1::Tensor& InputOf(const v1::Call& call) {
-  return call.has_gemv() ? call.gemv().input() : call.feed_forward().input();
-}
-
-const v1::Origin& OriginOf(const v1::Result& result) {
-  return result.has_gemv() ? result.gemv().origin() : result.feed_forward().origin();
-}
-
-int64_t CountRows(const v1::Call& call) {
-  const v1::Tensor& input = InputOf(call);
-  if (input.shape_size() != 2 || input.shape(0) <= 0) return 0;
-  const auto divides = [&](const auto& items) { return std::ssize(items) % input.shape(0) == 0; };
-  const bool whole = divides(input.data()) && divides(input.row_scales()) &&
+int64_t CountRows(const v1::Call& call, std::span<const uint8_t> input) {
+  const v1::Tensor& tensor = InputOf(call);
+  if (tensor.shape_size() != 2 || tensor.shape(0) <= 0 || input.empty()) return 0;
+  const auto divides = [&](const auto& items) { return std::ssize(items) % tensor.shape(0) == 0; };
+  const bool whole = divides(input) && divides(tensor.row_scales()) &&
                      divides(call.feed_forward().expert_ids()) &&
                      divides(call.feed_forward().expert_weights());
-  return whole ? input.shape(0) : 0;
+  return whole ? tensor.shape(0) : 0;
 }
 
-SplitCall::SplitCall(std::shared_ptr<const v1::Call> whole, Plan plan)
-    : whole_(std::move(whole)), rows_(CountRows(*whole_)), plan_(plan) {}
+SplitCall::SplitCall(Part whole, int64_t rows_per_piece, int pieces_at_once)
+    : whole_(std::move(whole)), rows_per_piece_(rows_per_piece), pieces_at_once_(pieces_at_once) {
+  std::ignore = request_.ParseFromString(
+      std::string(FieldStart(whole_.field_number(), whole_.request.size()).text())
+          .append(whole_.request));
+}
 
 std::optional<SplitCall::Piece> SplitCall::NextPiece() {
-  const std::lock_guard lock(mutex_);
-  const bool enough = sent_rows_ - joined_rows_ >= plan_.pieces_at_once * plan_.rows_per_piece;
-  if (enough || sent_rows_ == rows_ || result_.code() != 0) return std::nullopt;
-  const int64_t first =
-      std::exchange(sent_rows_, std::min(sent_rows_ + plan_.rows_per_piece, rows_));
-  return Piece{first, Cut(first, sent_rows_ - first)};
+  Lock lock(mutex_);
+  if (open_pieces_ == pieces_at_once_ || sent_rows_ == whole_.rows || has_failed_)
+    return std::nullopt;
+  ++open_pieces_;
+  const int64_t rows = std::min(rows_per_piece_, whole_.rows - sent_rows_);
+  const int64_t first = std::exchange(sent_rows_, sent_rows_ + rows);
+  lock.Release();
+  return Cut(first, rows);
 }
 
-v1::Call SplitCall::Cut(int64_t first_row, int64_t rows) const {
-  const auto cut = [&]<typename Items>(const Items& all) {
-    const int64_t per_row = std::ssize(all) / rows_;
-    return Items(all.begin() + first_row * per_row, all.begin() + (first_row + rows) * per_row);
+// Only the fields that go by rows are named here. All others are copied as they are.
+SplitCall::Piece SplitCall::Cut(int64_t first_row, int64_t rows) const {
+  const auto keep_rows = [&](auto& items) {
+    const int64_t per_row = items.size() / whole_.rows;
+    items.Truncate((first_row + rows) * per_row);
+    items.erase(items.begin(), items.begin() + first_row * per_row);
   };
-  const auto fill = [&](const auto& whole, auto& piece) {
-    piece.set_model(whole.model());
-    piece.set_activation(whole.activation());
-    piece.set_output_dtype(whole.output_dtype());
-    v1::Tensor& input = *piece.mutable_input();
-    input.set_dtype(whole.input().dtype());
-    input.add_shape(rows);
-    input.add_shape(whole.input().shape(1));
-    *input.mutable_data() = cut(whole.input().data());
-    *input.mutable_row_scales() = cut(whole.input().row_scales());
-  };
-  v1::Call call;
-  call.set_fingerprint(whole_->fingerprint());
-  if (whole_->has_gemv()) {
-    fill(whole_->gemv(), *call.mutable_gemv());
-    *call.mutable_gemv()->mutable_layers() = whole_->gemv().layers();
-    return call;
+  v1::Call call = request_;
+  MutableInputOf(call).set_shape(0, rows);
+  keep_rows(*MutableInputOf(call).mutable_row_scales());
+  if (call.has_feed_forward()) {
+    keep_rows(*call.mutable_feed_forward()->mutable_expert_ids());
+    keep_rows(*call.mutable_feed_forward()->mutable_expert_weights());
   }
-  const v1::FeedForwardRequest& whole = whole_->feed_forward();
-  v1::FeedForwardRequest& piece = *call.mutable_feed_forward();
-  fill(whole, piece);
-  piece.set_block(whole.block());
-  *piece.mutable_expert_ids() = cut(whole.expert_ids());
-  *piece.mutable_expert_weights() = cut(whole.expert_weights());
-  return call;
+
+  Piece piece{first_row, whole_, std::make_unique<std::string>(EncodeWithoutData(call))};
+  const int64_t row_bytes = std::ssize(whole_.input) / whole_.rows;
+  piece.part.request = *piece.request;
+  piece.part.input = whole_.input.subspan(first_row * row_bytes, rows * row_bytes);
+  piece.part.rows = rows;
+  piece.part.alone = false;
+  return piece;
 }
 
-bool SplitCall::AddResult(int64_t first_row, v1::Result& piece) {
-  const std::lock_guard lock(mutex_);
-  early_.emplace(first_row, std::move(piece));
-  while (auto next = early_.extract(joined_rows_)) {
-    if (result_.code() == 0) Append(next.mapped());
-    joined_rows_ = std::min(joined_rows_ + plan_.rows_per_piece, rows_);
+std::optional<Reply> SplitCall::Add(int64_t first_row, Reply& piece) {
+  const Lock lock(mutex_);
+  const absl::Status status = Catch([&] {
+    mutex_.AssertHeld();
+    if (!has_failed_ && piece.ok()) Place(first_row, piece);
+  });
+  if (!status.ok()) piece = Reply::Failure(status);
+  if (!piece.ok() && !std::exchange(has_failed_, true)) {
+    if (piece.code() == Code::kOutOfRange) Renumber(first_row, *piece.result.mutable_message());
+    reply_ = std::move(piece);
   }
-  return joined_rows_ == (result_.code() == 0 ? rows_ : sent_rows_);
+  const bool is_over = --open_pieces_ == 0 && (has_failed_ || sent_rows_ == whole_.rows);
+  return is_over ? std::move(reply_) : std::nullopt;
 }
 
-void SplitCall::Append(v1::Result& piece) {
-  if (piece.code() != 0) {
-    result_ = std::move(piece);
-    if (joined_rows_ > 0 && result_.code() == grpc::OUT_OF_RANGE) {
-      *result_.mutable_message() += fmt::format(", counting from row {}", joined_rows_);
+void SplitCall::Place(int64_t first_row, Reply& piece) {
+  const int64_t rows = std::min(rows_per_piece_, whole_.rows - first_row);
+  const std::vector<Buffer> data = piece.TakeData();
+  if (!reply_) {
+    for (size_t i = 0; v1::Tensor* output : OutputsOf(reply_.emplace(Reply{piece.result}).result)) {
+      ExpectWellFormed(output->shape_size() == 2);
+      output->set_shape(0, whole_.rows);
+      Allocate(*output, data[i++].bytes.size() / rows * whole_.rows);
     }
-  } else if (joined_rows_ > 0 && OriginOf(result_).fingerprint() != OriginOf(piece).fingerprint()) {
-    SetStatus(result_, absl::AbortedError("the weights changed during the call"));
-  } else if (piece.has_feed_forward()) {
-    *result_.mutable_feed_forward()->mutable_origin() = OriginOf(piece);
-    AppendRows(piece.feed_forward().output(), rows_,
-               *result_.mutable_feed_forward()->mutable_output());
-  } else {
-    *result_.mutable_gemv()->mutable_origin() = OriginOf(piece);
-    auto& outputs = *result_.mutable_gemv()->mutable_outputs();
-    for (int i = 0; i < piece.gemv().outputs_size(); ++i) {
-      AppendRows(piece.gemv().outputs(i), rows_, i < outputs.size() ? outputs[i] : *outputs.Add());
-    }
+  }
+  if (OriginOf(reply_->result).fingerprint() != OriginOf(piece.result).fingerprint())
+    Fail(Code::kAborted, "the weights changed during the call");
+
+  const auto outputs = OutputsOf(reply_->result);
+  ExpectWellFormed(outputs.size() == data.size());
+  for (size_t i = 0; i < data.size(); ++i) {
+    std::string& whole = *outputs[i]->mutable_data();
+    const size_t row_bytes = whole.size() / whole_.rows;
+    ExpectWellFormed(data[i].bytes.size() == rows * row_bytes);
+    std::ranges::copy(data[i].bytes, reinterpret_cast<uint8_t*>(&whole[first_row * row_bytes]));
   }
 }
 

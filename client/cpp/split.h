@@ -1,57 +1,48 @@
-// Cuts a call into calls of fewer rows, and joins their results.
+// Cuts a call into calls of fewer rows, and joins their replies.
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
-#include "qlinear/v1/linear.pb.h"
+#include "base/mutex.h"
+#include "client/cpp/part.h"
 
 namespace qlinear {
 
-const v1::Tensor& InputOf(const v1::Call& call);
-const v1::Origin& OriginOf(const v1::Result& result);
-
 // 0 unless the data, scales and routing divide into that many rows. The server says what is wrong.
-int64_t CountRows(const v1::Call& call);
+int64_t CountRows(const v1::Call& call, std::span<const uint8_t> input);
 
 // Thread-safe. It ends with ABORTED if its pieces meet different weights.
 class SplitCall {
  public:
-  struct Plan {
-    int64_t rows_per_piece = 0;
-    int pieces_at_once = 1;
-  };
-
   struct Piece {
     int64_t first_row = 0;
-    v1::Call call;
+    Part part;
+    std::unique_ptr<std::string> request;  // Which the part points to.
   };
 
-  // CountRows must be positive.
-  SplitCall(std::shared_ptr<const v1::Call> whole, Plan plan);
+  SplitCall(Part whole, int64_t rows_per_piece, int pieces_at_once);
 
   // Empty while enough are on their way, and at the end.
   std::optional<Piece> NextPiece();
-  // True once the result is complete.
-  bool AddResult(int64_t first_row, v1::Result& piece);
-  v1::Result& result() { return result_; }
+  // Returns the whole reply once it is complete.
+  std::optional<Reply> Add(int64_t first_row, Reply& piece);
 
  private:
-  v1::Call Cut(int64_t first_row, int64_t rows) const;
-  void Append(v1::Result& piece);
+  Piece Cut(int64_t first_row, int64_t rows) const;
+  void Place(int64_t first_row, Reply& piece) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const std::shared_ptr<const v1::Call> whole_;
-  const int64_t rows_;
-  const Plan plan_;
+  const Part whole_;
+  const int64_t rows_per_piece_;
+  const int pieces_at_once_;
+  v1::Call request_;  // The whole one, without its data.
 
-  std::mutex mutex_;
-  int64_t sent_rows_ = 0;
-  int64_t joined_rows_ = 0;
-  std::map<int64_t, v1::Result> early_;  // By first row: those that have overtaken another.
-  v1::Result result_;
+  Mutex mutex_;
+  int64_t sent_rows_ ABSL_GUARDED_BY(mutex_) = 0;
+  int open_pieces_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<Reply> reply_ ABSL_GUARDED_BY(mutex_);
+  bool has_failed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace qlinear

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "proto/wire.h"
 #include "qlinear/v1/linear.grpc.pb.h"
 
 namespace qlinear {
@@ -26,10 +27,10 @@ std::vector<Sighting> SurveyServers(const ClientOptions& options, std::deque<Rep
   grpc::CompletionQueue queue;
   std::deque<Question> questions;
   for (size_t shard = 0; shard < shards.size(); ++shard) {
-    for (const std::shared_ptr<Link>& link : shards[shard].All(Traffic::kDecode)) {
+    for (const std::shared_ptr<Link>& link : shards[shard].All()) {
       Question& question = questions.emplace_back(Sighting{shard, link->address});
       PrepareContext(question.context, options, Time::max());
-      question.reader = v1::LinearService::Stub(link->channel)
+      question.reader = v1::LinearService::Stub(link->channel(Traffic::kDecode))
                             .AsyncListLayers(&question.context, request, &queue);
       question.reader->Finish(&question.sighting.listing, &question.status, &question);
     }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/cpp/replicas.h"
+#include "qlinear/v1/linear.pb.h"
 
 namespace qlinear {
 

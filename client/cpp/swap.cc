@@ -17,7 +17,7 @@ class Participant {
   Participant(const ClientOptions& options, const Link& link) : address_(link.address) {
     PrepareContext(context_, options, Time::max());
     context_.set_initial_metadata_corked(true);  // Or this would wait for the connection.
-    stream_ = v1::AdminService::Stub(link.channel).SwapModel(&context_);
+    stream_ = v1::AdminService::Stub(link.channel(Traffic::kBulk)).SwapModel(&context_);
   }
 
   const std::string& address() const { return address_; }

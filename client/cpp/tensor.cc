@@ -5,12 +5,12 @@
 #include <limits>
 #include <stdexcept>
 
-#include "proto/wire.h"
+#include "proto/messages.h"
 
 namespace qlinear {
 namespace {
 
-FloatType TypeOf(v1::DataType dtype) {
+FloatType RequireType(v1::DataType dtype) {
   const std::optional<FloatType> type = FromWire(dtype);
   if (!type) throw std::invalid_argument("a tensor needs a dtype");
   return *type;
@@ -33,7 +33,7 @@ std::vector<float> ScaleRowsToFp8(std::span<const float> values, int64_t columns
 }  // namespace
 
 v1::Tensor MakeTensor(std::span<const float> values, int64_t rows, v1::DataType dtype) {
-  const FloatType type = TypeOf(dtype);
+  const FloatType type = RequireType(dtype);
   if (rows <= 0 || std::ssize(values) % rows != 0) {
     throw std::invalid_argument("the values do not make whole rows");
   }
@@ -51,7 +51,7 @@ v1::Tensor MakeTensor(std::span<const float> values, int64_t rows, v1::DataType 
 }
 
 std::vector<float> ValuesOf(const v1::Tensor& tensor) {
-  const FloatType type = TypeOf(tensor.dtype());
+  const FloatType type = RequireType(tensor.dtype());
   std::vector<float> values(tensor.data().size() / SizeOf(type));
   Widen(type, tensor.data().data(), values);
   const size_t rows = tensor.row_scales_size();

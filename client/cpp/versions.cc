@@ -62,7 +62,7 @@ Versions::~Versions() {
   // The surveys still use the map.
   std::vector<Survey> running;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     for (const auto& [model, choice] : choices_) running.push_back(choice.survey);
   }
   for (const Survey& survey : running) {
@@ -72,7 +72,7 @@ Versions::~Versions() {
 
 std::optional<uint64_t> Versions::Wanted(const std::string& model) {
   if (!options_.pin && std::ranges::none_of(shards_, &Replicas::several)) return 0;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = choices_.find(model);
   if (found == choices_.end() || found->second.fingerprint == 0 || found->second.in_doubt)
     return std::nullopt;
@@ -80,7 +80,7 @@ std::optional<uint64_t> Versions::Wanted(const std::string& model) {
 }
 
 Versions::Survey Versions::StartSurvey(const std::string& model) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   Survey& survey = choices_[model].survey;
   if (!survey.valid() || IsReady(survey)) {
     survey =
@@ -95,7 +95,7 @@ void Versions::Choose(const std::string& model) {
   const std::set<Version> versions = WholeVersions(sightings, shards_.size());
   const auto answer = std::ranges::find_if(sightings, &absl::Status::ok, &Sighting::status);
 
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (model.empty() && answer != sightings.end()) only_model_ = answer->listing.model();
   uint64_t chosen = InUse(model);
   if (std::ranges::find(versions, chosen, &Version::fingerprint) == versions.end()) {
@@ -119,19 +119,19 @@ absl::Status Versions::Confirm(const std::string& model, uint64_t wanted, uint64
   if (wanted != 0)
     return found == wanted ? absl::OkStatus() : absl::AbortedError("the weights have changed");
   // For when more replicas come.
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   choices_[model].fingerprint = found;
   return absl::OkStatus();
 }
 
 void Versions::Doubt(const std::string& model, uint64_t wanted) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (Choice& choice = choices_[model]; choice.fingerprint == wanted) choice.in_doubt = true;
 }
 
 void Versions::Forget(const std::string& model) {
   if (options_.pin) return;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   choices_[model].fingerprint = choices_[""].fingerprint = 0;
 }
 

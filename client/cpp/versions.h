@@ -6,10 +6,10 @@
 #include <deque>
 #include <future>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "base/mutex.h"
 #include "client/cpp/replicas.h"
 
 namespace qlinear {
@@ -50,16 +50,15 @@ class Versions {
   };
 
   void Choose(const std::string& model);
-  // These need the lock.
-  uint64_t InUse(const std::string& model);
-  void Adopt(const std::string& model, uint64_t fingerprint);
+  uint64_t InUse(const std::string& model) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Adopt(const std::string& model, uint64_t fingerprint) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const ClientOptions& options_;
   std::deque<Replicas>& shards_;
   std::stop_source closing_;
-  std::mutex mutex_;
-  std::string only_model_;  // What the empty name has turned out to mean.
-  std::map<std::string, Choice> choices_;
+  Mutex mutex_;
+  std::string only_model_ ABSL_GUARDED_BY(mutex_);  // What the empty name has turned out to mean.
+  std::map<std::string, Choice> choices_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace qlinear

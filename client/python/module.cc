@@ -4,6 +4,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/clock.h"
+#include "client/frontends/environment.h"
+#include "client/frontends/shared_inputs.h"
 #include "client/python/exit.h"
 #include "client/python/session.h"
 
@@ -21,43 +24,69 @@ void CopyVector(const std::optional<Vector<T>>& values, Field& field) {
 }
 
 // Without `done`, waits for the outputs.
-template <typename Response, typename Request, typename Method>
-nb::object Compute(Session& session, Request& request, const Common& common,
-                   std::optional<nb::callable> done, Method method) {
+template <typename Request, typename Response>
+nb::object Compute(
+    Session& session, Request& request, const Common& common, std::optional<nb::callable> done,
+    void (Client::*start)(const Request&, const CallOptions&, Client::Callback<Response>),
+    absl::StatusOr<InPlace<Response>> (Client::*call)(const Request&, std::span<const uint8_t>,
+                                                      const CallOptions&)) {
   const auto& [model, input, row_scales, activation, output_dtype, timeout] = common;
   request.set_model(model);
-  CopyMatrix(input, *request.mutable_input());
+  const std::span<const uint8_t> data = Describe(input, *request.mutable_input());
   CopyVector(row_scales, *request.mutable_input()->mutable_row_scales());
   request.set_activation(static_cast<v1::Activation>(activation));
   request.set_output_dtype(static_cast<v1::DataType>(output_dtype));
   if (done) {
-    session.Start<Response>(timeout, *std::move(done), method);
+    request.mutable_input()->set_data(data.data(), data.size());
+    session.Start<Response>(timeout, *std::move(done), [&](Client& client, const auto&... rest) {
+      (client.*start)(request, rest...);
+    });
     return nb::none();
   }
-  Response response = session.Wait(timeout, method);
-  return ToPython(response);
+  InPlace<Response> results =
+      session.Wait(timeout, [&](Client& client, const CallOptions& options) {
+        return (client.*call)(request, data, options);
+      });
+  return ToPython(results);
 }
 
 nb::object Gemv(Session& session, const std::vector<std::string>& layers, const Common& common,
                 std::optional<nb::callable> done) {
   v1::GemvRequest request;
   request.mutable_layers()->Add(layers.begin(), layers.end());
-  return Compute<v1::GemvResponse>(
-      session, request, common, std::move(done),
-      [&](Client& client, const auto&... rest) { return client.Gemv(request, rest...); });
+  return Compute<v1::GemvRequest, v1::GemvResponse>(session, request, common, std::move(done),
+                                                    &Client::Gemv, &Client::GemvInPlace);
 }
 
 nb::object FeedForward(Session& session, const std::string& block,
                        const std::optional<Vector<int32_t>>& expert_ids,
-                       const Floats& expert_weights, const Common& common,
-                       std::optional<nb::callable> done) {
+                       const Floats& expert_weights, const std::tuple<int, float, float>& clamp,
+                       const Common& common, std::optional<nb::callable> done) {
   v1::FeedForwardRequest request;
   request.set_block(block);
+  if (const auto& [kind, limit, alpha] = clamp; kind != v1::CLAMP_KIND_UNSPECIFIED) {
+    request.mutable_clamp()->set_kind(static_cast<v1::ClampKind>(kind));
+    request.mutable_clamp()->set_limit(limit);
+    request.mutable_clamp()->set_alpha(alpha);
+  }
   CopyVector(expert_ids, *request.mutable_expert_ids());
   CopyVector(expert_weights, *request.mutable_expert_weights());
-  return Compute<v1::FeedForwardResponse>(
-      session, request, common, std::move(done),
-      [&](Client& client, const auto&... rest) { return client.FeedForward(request, rest...); });
+  return Compute<v1::FeedForwardRequest, v1::FeedForwardResponse>(
+      session, request, common, std::move(done), &Client::FeedForward, &Client::FeedForwardInPlace);
+}
+
+nb::object SharedGemv(Session& session, SharedInputs& sharing, const std::string& model,
+                      const std::string& layer, const Matrix& input) {
+  v1::GemvRequest request;
+  request.set_model(model);
+  request.add_layers(layer);
+  const std::span<const uint8_t> data = Describe(input, *request.mutable_input());
+  InPlace<v1::GemvResponse> result;
+  *result.response.add_outputs() = request.input();
+  result.data.push_back(session.Wait({}, [&](Client& client, const CallOptions& options) {
+    return sharing.Multiply(client, std::move(request), data, options);
+  }));
+  return ToPython(result);
 }
 
 nb::object Dequantize(Session& session, const std::string& model, const std::string& layer,
@@ -74,9 +103,10 @@ nb::object Dequantize(Session& session, const std::string& model, const std::str
   return ToPython(rows);
 }
 
-nb::object ListLayers(Session& session, const std::string& model) {
-  return ToPython(session.Wait(
-      {}, [&](Client& client, const auto& options) { return client.ListLayers(model, options); }));
+nb::object ListLayers(Session& session, const std::string& model, bool with_tensors) {
+  return ToPython(session.Wait({}, [&](Client& client, const auto& options) {
+    return with_tensors ? client.ListTensors(model, options) : client.ListLayers(model, options);
+  }));
 }
 
 nb::object ListModels(Session& session) {
@@ -107,12 +137,25 @@ void UnloadModel(Session& session, const std::string& name) {
 
 void Open(Session* place, const std::vector<std::string>& shards, const std::string& token,
           const std::optional<std::tuple<std::string, std::string, std::string>>& tls,
-          double timeout, bool retry, bool pin) {
+          double timeout, bool retry, bool pin, uint8_t transport) {
   if (shards.empty()) throw nb::value_error("expected at least one address");
-  ClientOptions options{
-      .shards = shards, .token = token, .timeout = TimeoutOf(timeout), .retry = retry, .pin = pin};
+  ClientOptions options{.shards = shards,
+                        .token = token,
+                        .timeout = TimeoutOf(timeout),
+                        .retry = retry,
+                        .pin = pin,
+                        .transport = Transport{transport}};
   if (tls) options.tls = std::make_from_tuple<TlsOptions>(*tls);
   std::construct_at(place, std::move(options));
+}
+
+nb::tuple ReadEnvironment() {
+  const auto [client, model] = OptionsFromEnvironment();
+  nb::object tls = nb::none();
+  if (const auto& pem = client.tls)
+    tls = nb::make_tuple(pem->root_certificates, pem->certificate, pem->key);
+  return nb::make_tuple(client.shards, client.token, tls, InSeconds(client.timeout),
+                        static_cast<int>(client.transport), model);
 }
 
 void Define(nb::module_& module) {
@@ -120,11 +163,15 @@ void Define(nb::module_& module) {
   const auto optional = nb::arg().none();
   const nb::call_guard<Visit> visit;
   nb::set_leak_warnings(false);
+  module.def("read_environment", ReadEnvironment);
+  nb::class_<SharedInputs>(module, "SharedInputs").def(nb::init<>());
   nb::class_<Session>(module, "Session")
-      .def("__init__", Open, plain, plain, optional, plain, plain, plain, visit)
+      .def("__init__", Open, plain, plain, optional, plain, plain, plain, plain, visit)
       .def("close", &Session::Close)
       .def("gemv", Gemv, plain, plain, optional, visit)
-      .def("feed_forward", FeedForward, plain, optional, optional, plain, optional, visit)
+      .def("feed_forward", FeedForward, plain, optional, optional, plain, plain, optional, visit)
+      .def("await_callback", &Session::AwaitCallback, visit)
+      .def("shared_gemv", SharedGemv, visit)
       .def("dequantize", Dequantize, plain, plain, plain, plain, plain, optional, visit)
       .def("list_layers", ListLayers, visit)
       .def("list_models", ListModels, visit)

@@ -1,5 +1,6 @@
 #include "client/python/session.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <pthread.h>
 
 #include <mutex>
@@ -15,6 +16,7 @@ namespace {
 // A child has none of gRPC's threads, and shares its sockets with the parent.
 bool forked_after_use = false;
 thread_local bool in_callback = false;
+thread_local std::exception_ptr* interruption = nullptr;  // Of the innermost WithoutGil.
 std::set<Session*> open_sessions;
 
 absl::Status ForkFailure() {
@@ -76,6 +78,26 @@ void Session::CloseAll() {
   }
 }
 
+bool Session::AwaitCallback() {
+  if (forked_after_use || client_ == nullptr) return false;
+  std::shared_ptr<Client> client = client_;
+  bool has_run = false;
+  WithoutGil([&] { has_run = std::exchange(client, nullptr)->AwaitCallback(); });
+  return has_run;
+}
+
+void Session::WithoutGil(absl::FunctionRef<void()> work) {
+  std::exception_ptr raised;
+  {
+    const absl::Cleanup restore = [outer = std::exchange(interruption, &raised)] {
+      interruption = outer;
+    };
+    const nb::gil_scoped_release unlocked;
+    work();
+  }
+  if (raised) std::rethrow_exception(raised);
+}
+
 std::shared_ptr<Client> Session::Borrow() const {
   if (forked_after_use) Raise(ForkFailure());
   if (client_ == nullptr) Raise(absl::FailedPreconditionError("the client is closed"));
@@ -96,7 +118,15 @@ void Session::Deliver(nb::handle callback, const std::function<nb::object()>& ou
   const nb::gil_scoped_acquire locked;
   const bool outer = std::exchange(in_callback, true);
   try {
-    nb::steal(callback)(outcome());
+    const nb::object done = nb::steal(callback);
+    const nb::object result = outcome();
+    try {
+      done(result);
+    } catch (const nb::python_error&) {
+      if (interruption == nullptr) throw;
+      *interruption = std::current_exception();
+      done(result);  // Its future may still be open.
+    }
   } catch (nb::python_error& error) {
     error.discard_as_unraisable("a callback of qlinear");
   } catch (const std::exception& error) {

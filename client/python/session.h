@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <memory>
 #include <optional>
 
@@ -26,20 +28,14 @@ class Session {
   template <typename Call>
   auto Wait(Seconds timeout, Call call) {
     std::shared_ptr<Client> client = Borrow();
-    const std::stop_source interrupt;
     CallOptions options = OptionsFor(timeout);
-    options.stop = interrupt.get_token();
-    std::optional<nb::python_error> raised;
-    options.while_waiting = [&] {
+    options.while_waiting = [this] {
       const nb::gil_scoped_acquire locked;
-      if (!raised && PyErr_CheckSignals() != 0) raised.emplace();
-      if (raised || client_ == nullptr) interrupt.request_stop();
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (client_ == nullptr) Raise(absl::CancelledError("the call was cancelled"));
     };
-    auto result = [&] {
-      const nb::gil_scoped_release unlocked;
-      return call(*std::exchange(client, nullptr), options);
-    }();
-    if (raised) throw *std::move(raised);
+    std::invoke_result_t<Call, Client&, const CallOptions&> result;
+    WithoutGil([&] { result = call(*std::exchange(client, nullptr), options); });
     if (!result.ok()) Raise(result.status());
     return *std::move(result);
   }
@@ -56,7 +52,11 @@ class Session {
     call(*std::exchange(client, nullptr), OptionsFor(timeout), finish);
   }
 
+  bool AwaitCallback();
+
  private:
+  // Callbacks may run on this thread meanwhile. It raises what a signal's handler raised in one.
+  static void WithoutGil(absl::FunctionRef<void()> work);
   std::shared_ptr<Client> Borrow() const;
   static CallOptions OptionsFor(Seconds timeout);
   [[noreturn]] static void Raise(const absl::Status& failure);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,6 +18,9 @@ namespace {
 
 // About as much work as it takes to wake a thread.
 constexpr int64_t kMultiplyAddsPerTask = int64_t{1} << 18;
+
+// So many input rows stay in the cache while a task goes through its panels.
+constexpr int kMaxPanelBatch = 16;
 
 // Long enough for the next decode call to find the threads awake.
 constexpr Duration kLinger = std::chrono::microseconds(100);
@@ -33,9 +37,13 @@ class CpuWeights final : public Weights {
   Bytes block_;
 };
 
-// Writes one input row as F32, in the matrix's column order.
-void StageRow(const InputRows& input, int row, const MatrixLayout& layout,
-              std::span<float> staged) {
+// A staged row's values, and then its run sums.
+int64_t StagedPitch(const TileFormat& format) {
+  return format.padded_columns() + format.padded_columns() / kRunColumns;
+}
+
+void StageRow(const InputRows& input, int row, const MatrixLayout& layout, float* to) {
+  const std::span<float> staged(to, layout.format.padded_columns());
   const int source_row = input.SourceRow(row);
   const uint8_t* source = input.RowData(source_row);
   const std::span<float> values = staged.first(layout.columns);
@@ -55,17 +63,25 @@ void StageRow(const InputRows& input, int row, const MatrixLayout& layout,
     const std::vector<float> in_order(staged.begin(), staged.end());
     for (size_t k = 0; k < in_order.size(); ++k) staged[layout.position_of_column[k]] = in_order[k];
   }
+  for (size_t run = 0; layout.format.has_offsets && run < staged.size() / kRunColumns; ++run) {
+    const float* first = to + run * kRunColumns;
+    to[staged.size() + run] = std::reduce(first, first + kRunColumns);
+  }
 }
 
 void MultiplyPanels(const Product& product, const float* staged, int first_panel, int end_panel) {
   const TileFormat& format = product.weights->layout().format;
   const MatrixView matrix = CpuWeights::View(*product.weights);
   std::array<PanelColumn, kMaxPanelBatch> sums{};
+  std::array<StagedRow, kMaxPanelBatch> input;
   for (int first = 0; first < product.input.count; first += kMaxPanelBatch) {
     const int batch = std::min(kMaxPanelBatch, product.input.count - first);
+    for (int m = 0; m < batch; ++m) {
+      const float* values = staged + (first + m) * StagedPitch(format);
+      input[m] = {values, values + format.padded_columns()};
+    }
     for (int panel = first_panel; panel < end_panel; ++panel) {
-      MultiplyPanel(format, matrix, panel, staged + int64_t{first} * format.padded_columns(),
-                    std::span(sums).first(batch));
+      MultiplyPanel(format, matrix, panel, std::span(input).first(batch), sums.data());
       const int first_row = panel * kPanelRows;
       const int rows = std::min(kPanelRows, matrix.rows - first_row);
       for (int m = 0; m < batch; ++m) {
@@ -92,10 +108,10 @@ class CpuLane final : public Lane {
     tasks_.clear();
     for (const Product& product : products) {
       const MatrixLayout& layout = product.weights->layout();
-      const int64_t pitch = layout.format.padded_columns();
+      const int64_t pitch = StagedPitch(layout.format);
       auto* staged = scratch_.Take<float>(product.input.count * pitch);
       for (int row = 0; row < product.input.count; ++row) {
-        StageRow(product.input, row, layout, {staged + row * pitch, static_cast<size_t>(pitch)});
+        StageRow(product.input, row, layout, staged + row * pitch);
       }
       const int panels = CeilDiv(layout.rows, kPanelRows);
       const auto step =
@@ -184,6 +200,10 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<Lane> NewLane(LaneOptions options) override {
     return std::make_unique<CpuLane>(helpers_, options.bytes);
+  }
+
+  std::shared_ptr<void> Pin(std::span<uint8_t> memory) override {
+    return {memory.data(), [](void* /*nothing_to_undo*/) {}};
   }
 
  private:

@@ -13,193 +13,101 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/parameters-inl.h"
+
+#define QLINEAR_INLINE HWY_ATTR __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace qlinear::cpu::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Floats = hn::CappedTag<float, kPanelRows>;
-using Words = hn::RebindToUnsigned<Floats>;
-using Integers = hn::RebindToSigned<Floats>;
 
 // Unrolled, a fragment's shifts are constants. With sanitizers that takes many minutes to compile.
-constexpr int kUnrolled = HWY_IS_SANITIZER ? 1 : kFragmentCodes;
+constexpr int kUnrolled = HWY_IS_SANITIZER || HWY_MAX_BYTES < 32 ? 1 : kFragmentCodes;
+constexpr int kFragmentRuns = kFragmentCodes / kRunColumns;
 
-// The columns of one fragment, decoded. Small enough to stay in L1 while the whole batch uses it.
+// The columns of one fragment, decoded.
 using Chunk = std::span<PanelColumn, kFragmentCodes>;
 
-// Highway 1.0's own conversions from 16 bits are not exact on every target, so this does without.
-template <Element kElement>
-HWY_INLINE hn::Vec<Floats> ValueOf(hn::Vec<Words> code) {
-  constexpr ElementInfo kInfo = InfoOf(kElement);
-  constexpr Minifloat kFormat = kInfo.format;
-  const auto to_float = [](auto word) HWY_ATTR {
-    return hn::ConvertTo(Floats(), hn::BitCast(Integers(), word));
-  };
-  if constexpr (kInfo.is_integer()) {
-    return to_float(code);
-  } else if constexpr (kFormat.exponent_bits == 8) {
-    return hn::BitCast(Floats(), hn::ShiftLeft<32 - kInfo.bits>(code));
-  } else {
-    const auto magnitude = hn::And(code, hn::Set(Words(), kFormat.magnitude_mask()));
-    const auto sign = hn::ShiftLeft<32 - kInfo.bits>(hn::Xor(code, magnitude));
-    const auto normal = hn::Add(hn::ShiftLeft<23 - kFormat.mantissa_bits>(magnitude),
-                                hn::Set(Words(), kFormat.rebias()));
-    const auto steps = to_float(magnitude);
-    const auto size = hn::IfThenElse(hn::Lt(steps, hn::Set(Floats(), Exp2(kFormat.mantissa_bits))),
-                                     hn::Mul(steps, hn::Set(Floats(), kFormat.subnormal_step())),
-                                     hn::BitCast(Floats(), normal));
-    return hn::Or(size, hn::BitCast(Floats(), sign));
-  }
-}
-
-// Code `index` of the fragments whose words start at `words`, one for each lane.
-template <int kBits>
-HWY_INLINE hn::Vec<Words> CodeAt(const uint32_t* words, int index) {
-  auto code = hn::Zero(Words());
-  for (int i = 0; i < MostPieces(kBits); ++i) {
-    const Piece piece = PieceOf(kBits, index / 2, i);
-    const auto word = hn::LoadU(Words(), words + ptrdiff_t{piece.word} * kPanelRows);
-    const auto bits = hn::And(hn::ShiftRightSame(word, piece.shift + index % 2 * 16),
-                              hn::Set(Words(), piece.mask()));
-    code = hn::Or(code, hn::ShiftLeftSame(bits, piece.first_bit));
-  }
-  return code;
-}
-
-// value(code) − zero, for the same.
-template <Element kElement>
-HWY_INLINE hn::Vec<Floats> CenteredAt(const uint32_t* words, int index, hn::Vec<Floats> zeros) {
-  constexpr ElementInfo kInfo = InfoOf(kElement);
-  const Piece piece = PieceOf(kInfo.bits, index / 2, 0);
-  if (!kInfo.is_integer()) return ValueOf<kElement>(CodeAt<kInfo.bits>(words, index));
-  if (piece.width < kInfo.bits)
-    return hn::Sub(ValueOf<kElement>(CodeAt<kInfo.bits>(words, index)), zeros);
-  // In the mantissa of the right power of two, a code reads as that power plus the code.
-  const auto power = hn::Set(Floats(), Exp2(23 - piece.shift));
-  const auto half = hn::ShiftRightSame(
-      hn::LoadU(Words(), words + ptrdiff_t{piece.word} * kPanelRows), index % 2 * 16);
-  const auto sum =
-      hn::OrAnd(hn::BitCast(Words(), power), half, hn::Set(Words(), piece.mask() << piece.shift));
-  return hn::Sub(hn::BitCast(Floats(), sum), hn::Add(power, zeros));
-}
-
-// Of one span, for each row of a panel.
-struct alignas(sizeof(PanelColumn)) Parameters {
-  PanelColumn scales{};
-  PanelColumn zeros{};
-  PanelColumn offsets{};
-
-  HWY_INLINE hn::Vec<Floats> Scale(hn::Vec<Floats> centered, size_t row) const {
-    return hn::MulAdd(centered, hn::LoadU(Floats(), &scales[row]),
-                      hn::LoadU(Floats(), &offsets[row]));
-  }
-};
-
-// Walks along a panel's parameters, from its first column to its last.
-class ParameterReader {
+// Registers for some rows of a panel, and each row of the input. One input row takes two vectors at
+// once, where a panel has them, so that enough additions are in flight.
+template <int kBatch>
+class Sums {
  public:
-  ParameterReader(const TileFormat& format, const MatrixView& matrix, int panel) : format_(format) {
-    for (int row = 0; row < kPanelRows; ++row) {
-      records_[row] = matrix.records +
-                      format.RecordOffset(std::min(panel * kPanelRows + row, matrix.rows - 1), 0);
-    }
-    current_.zeros.fill(format.zero);
+  static constexpr size_t kLanes = HWY_MAX_LANES_D(Floats);
+  static constexpr size_t kRows = std::min<size_t>(kPanelRows, kBatch == 1 ? 2 * kLanes : kLanes);
+
+  HWY_INLINE Sums() {
+    for (auto& vector : vectors_) vector = hn::Zero(Floats());
   }
 
-  // Those of the next `count` columns, which must lie in one span.
-  const Parameters& Next(int count) {
-    if (left_in_span_ == 0) LoadSpan();
-    left_in_span_ -= count;
-    return current_;
+  HWY_INLINE hn::Vec<Floats> At(int m, size_t row) const {
+    return vectors_[row / kLanes * kBatch + m];
+  }
+
+  // `next` takes a vector, its input row and its first row.
+  HWY_INLINE void Update(const auto& next) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i)
+      vectors_[i] = next(vectors_[i], i % kBatch, i / kBatch * kLanes);
   }
 
  private:
-  void LoadSpan() {
-    // A record holds either all of the panel's rows or one shared entry.
-    const size_t slots = format_.slots();
-    for (size_t row = 0; row < kPanelRows; row += slots) {
-      const uint8_t* record = std::exchange(records_[row], records_[row] + format_.record_bytes());
-      Widen(format_.scale_type, record, {&current_.scales[row], slots});
-      if (format_.has_offsets) {
-        Widen(format_.scale_type, record + format_.offsets_at(), {&current_.offsets[row], slots});
-      }
-      for (int slot = 0; format_.zero_bits != 0 && slot < format_.slots(); ++slot) {
-        current_.zeros[row + slot] = static_cast<float>(format_.ZeroPoint(record, slot));
-      }
-    }
-    if (format_.scales_divide) {
-      for (float& scale : current_.scales) scale = 1 / scale;
-    }
-    left_in_span_ = format_.span;
-  }
-
-  Parameters current_;
-  const TileFormat& format_;
-  std::array<const uint8_t*, kPanelRows> records_{};
-  int left_in_span_ = 0;
+  static constexpr size_t kCount = kRows / kLanes * kBatch;
+  std::array<hn::Vec<Floats>, kCount> vectors_;
 };
 
-// sums += weights · x over one chunk. Four chains hide the latency of the additions.
-HWY_INLINE void AddProduct(const auto& weights, const float* x, float* sums) {
-  const Floats d;
-  const auto add = [&](int i, auto sum) HWY_ATTR
-      __attribute__((always_inline)) { return hn::MulAdd(weights(i), hn::Set(d, x[i]), sum); };
-  auto a = hn::Zero(d);
-  auto b = a;
-  auto c = a;
-  auto e = a;
-#pragma GCC unroll kUnrolled
-  for (int i = 0; i < kFragmentCodes; i += 4) {
-    a = add(i, a);
-    b = add(i + 1, b);
-    c = add(i + 2, c);
-    e = add(i + 3, e);
-  }
-  hn::StoreU(hn::Add(hn::LoadU(d, sums), hn::Add(hn::Add(a, b), hn::Add(c, e))), d, sums);
-}
-
-// Walks along a panel's weights, a chunk at a time.
+// Walks along a panel's weights, a fragment at a time.
 template <Element kElement>
 class PanelDecoder {
  public:
   PanelDecoder(const TileFormat& format, const MatrixView& matrix, int panel)
       : parameters_(format, matrix, panel),
-        run_(std::gcd(format.span, kFragmentCodes)),
+        format_(format),
+        tables_(matrix.tables),
         words_(reinterpret_cast<const uint32_t*>(matrix.codes) +
                int64_t{panel} * format.tiles * 2 * kChunkWords) {}
 
   void DecodeNext(Chunk weights) {
-    const Floats d;
-    for (size_t row = 0; row < kPanelRows; row += hn::Lanes(d)) {
+    for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
 #pragma GCC unroll kUnrolled
       for (int i = 0; i < kFragmentCodes; ++i)
-        hn::StoreU(CenteredAt<kElement>(words_ + row, i, hn::Zero(d)), d, &weights[i][row]);
+        hn::StoreU(Decode<kElement>(words_ + row, i, hn::Zero(Floats()), tables_), Floats(),
+                   &weights[i][row]);
     }
     Advance();
-    for (int first = 0; !kInfo.is_dense() && first < kFragmentCodes; first += run_) {
-      const Parameters parameters = parameters_.Next(run_);
-      for (size_t row = 0; row < kPanelRows; row += hn::Lanes(d)) {
-        for (PanelColumn& column : weights.subspan(first, run_)) {
-          const auto centered =
-              hn::Sub(hn::LoadU(d, &column[row]), hn::LoadU(d, &parameters.zeros[row]));
-          hn::StoreU(parameters.Scale(centered, row), d, &column[row]);
-        }
+    const int in_one_span = std::gcd(format_.finest_span(), kFragmentCodes);
+    for (int first = 0; !kInfo.is_dense() && first < kFragmentCodes; first += in_one_span) {
+      const Parameters& parameters = parameters_.Next(in_one_span);
+      for (PanelColumn& column : weights.subspan(first, in_one_span)) {
+        Fill(column, [&](size_t row) HWY_ATTR {
+          return hn::MulAdd(hn::Sub(At(column, row), At(parameters.zeros, row)),
+                            At(parameters.scales, row),
+                            format_.has_offsets ? At(parameters.offsets, row) : hn::Zero(Floats()));
+        });
       }
     }
   }
 
-  bool has_one_span_in_a_chunk() const { return run_ == kFragmentCodes; }
-
-  // For such formats: the same arithmetic, but the weights never leave the registers.
-  void MultiplyNext(const float* x, PanelColumn& sums) {
-    const Parameters& parameters = parameters_.Next(kFragmentCodes);
-    for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
-      const auto weights = [&](int i) HWY_ATTR __attribute__((always_inline)) {
-        const auto centered =
-            CenteredAt<kElement>(words_ + row, i, hn::LoadU(Floats(), &parameters.zeros[row]));
-        return kInfo.is_dense() ? centered : parameters.Scale(centered, row);
-      };
-      AddProduct(weights, x, &sums[row]);
+  // For spans of whole runs. The weights never leave the registers, and a scale meets a run's sum.
+  template <int kBatch>
+  HWY_INLINE void MultiplyNext(const std::array<StagedRow, kBatch>& input, PanelColumn* sums) {
+    std::array<const Parameters*, kFragmentRuns> runs{};
+    for (int run = 0; !kInfo.is_dense() && run < kFragmentRuns; ++run)
+      runs[run] = &parameters_.Next(kRunColumns);
+    for (size_t top = 0; top < kPanelRows; top += Sums<kBatch>::kRows) {
+      Sums<kBatch> totals;
+      for (int run = 0; !kInfo.is_dense() && format_.has_offsets && run < kFragmentRuns; ++run) {
+        totals.Update([&](auto total, int m, size_t row) QLINEAR_INLINE {
+          return hn::MulAdd(At(runs[run]->offsets, top + row),
+                            hn::Set(Floats(), input[m].run_sums[run]), total);
+        });
+      }
+#pragma GCC unroll kUnrolled
+      for (int run = 0; run < kFragmentRuns; ++run)
+        AddRun<kBatch>(input, run, runs[run], top, totals);
+      totals.Update([&](auto total, int m, size_t row) QLINEAR_INLINE {
+        hn::StoreU(hn::Add(At(sums[m], top + row), total), Floats(), &sums[m][top + row]);
+        return total;
+      });
     }
     Advance();
   }
@@ -207,6 +115,29 @@ class PanelDecoder {
  private:
   static constexpr ElementInfo kInfo = InfoOf(kElement);
   static constexpr int kChunkWords = TileWords(kInfo.bits) / 2;
+
+  // Even and odd columns have a chain each, which hides the latency of the additions.
+  template <int kBatch>
+  HWY_INLINE void AddRun(const std::array<StagedRow, kBatch>& input, int run,
+                         const Parameters* parameters, size_t top, Sums<kBatch>& totals) const {
+    Sums<kBatch> even;
+    Sums<kBatch> odd;
+#pragma GCC unroll kUnrolled
+    for (int i = 0; i < kRunColumns; ++i) {
+      const int index = run * kRunColumns + i;
+      (i % 2 == 0 ? even : odd).Update([&](auto sum, int m, size_t row) QLINEAR_INLINE {
+        const auto zeros =
+            kInfo.is_integer() ? At(parameters->zeros, top + row) : hn::Zero(Floats());
+        return hn::MulAdd(Decode<kElement>(words_ + top + row, index, zeros, tables_),
+                          hn::Set(Floats(), input[m].values[index]), sum);
+      });
+    }
+    totals.Update([&](auto total, int m, size_t row) QLINEAR_INLINE {
+      const auto sum = hn::Add(even.At(m, row), odd.At(m, row));
+      return kInfo.is_dense() ? hn::Add(sum, total)
+                              : hn::MulAdd(sum, At(parameters->scales, top + row), total);
+    });
+  }
 
   // The processor's own prefetching stops at the end of each page.
   void Advance() {
@@ -216,33 +147,59 @@ class PanelDecoder {
   }
 
   ParameterReader parameters_;
-  int run_;  // So many columns always lie in one span.
+  const TileFormat& format_;
+  const Tables* tables_;
   const uint32_t* words_;
 };
 
-void AddStoredProduct(Chunk weights, const float* x, PanelColumn& sums) {
-  for (size_t row = 0; row < kPanelRows; row += hn::Lanes(Floats())) {
-    AddProduct([&](int i) HWY_ATTR { return hn::LoadU(Floats(), &weights[i][row]); }, x,
-               &sums[row]);
+template <Element kElement, int kBatch>
+HWY_NOINLINE void MultiplyInRegisters(const TileFormat& format, const MatrixView& matrix, int panel,
+                                      const StagedRow* input, PanelColumn* sums) {
+  PanelDecoder<kElement> decoder(format, matrix, panel);
+  std::array<StagedRow, kBatch> rest;
+  std::copy_n(input, kBatch, rest.begin());
+  for (int left = format.padded_columns(); left > 0; left -= kFragmentCodes) {
+    decoder.template MultiplyNext<kBatch>(rest, sums);
+    for (StagedRow& row : rest) row = {row.values + kFragmentCodes, row.run_sums + kFragmentRuns};
+  }
+}
+
+void AddProduct(Chunk weights, const float* x, PanelColumn& sums) {
+  Fill(sums, [&](size_t row) HWY_ATTR {
+    auto even = hn::Zero(Floats());
+    auto odd = even;
+    for (int i = 0; i < kFragmentCodes; i += 2) {
+      even = hn::MulAdd(At(weights[i], row), hn::Set(Floats(), x[i]), even);
+      odd = hn::MulAdd(At(weights[i + 1], row), hn::Set(Floats(), x[i + 1]), odd);
+    }
+    return hn::Add(At(sums, row), hn::Add(even, odd));
+  });
+}
+
+template <Element kElement>
+void MultiplyDecoded(const TileFormat& format, const MatrixView& matrix, int panel,
+                     std::span<const StagedRow> input, PanelColumn* sums) {
+  PanelDecoder<kElement> decoder(format, matrix, panel);
+  alignas(sizeof(PanelColumn)) std::array<PanelColumn, kFragmentCodes> weights{};
+  for (int first = 0; first < format.padded_columns(); first += kFragmentCodes) {
+    decoder.DecodeNext(weights);
+    for (size_t m = 0; m < input.size(); ++m) AddProduct(weights, input[m].values + first, sums[m]);
   }
 }
 
 void MultiplyPanel(const TileFormat& format, const MatrixView& matrix, int panel,
-                   const float* input, std::span<PanelColumn> sums) {
-  const int64_t columns = format.padded_columns();
-  std::ranges::fill(sums, PanelColumn{});
+                   std::span<const StagedRow> input, PanelColumn* sums) {
+  std::fill_n(sums, input.size(), PanelColumn{});
   VisitElement(format.element, [&](auto element) HWY_ATTR {
-    PanelDecoder<element()> decoder(format, matrix, panel);
-    alignas(sizeof(PanelColumn)) std::array<PanelColumn, kFragmentCodes> weights{};
-    for (int64_t first = 0; first < columns; first += kFragmentCodes) {
-      if (sums.size() == 1 && decoder.has_one_span_in_a_chunk()) {
-        decoder.MultiplyNext(input + first, sums.front());
-        continue;
-      }
-      decoder.DecodeNext(weights);
-      for (int m = 0; m < std::ssize(sums); ++m)
-        AddStoredProduct(weights, input + m * columns + first, sums[m]);
-    }
+    if (format.finest_span() % kRunColumns != 0)
+      return MultiplyDecoded<element()>(format, matrix, panel, input, sums);
+    size_t m = 0;
+    for (; m + 4 <= input.size(); m += 4)
+      MultiplyInRegisters<element(), 4>(format, matrix, panel, &input[m], sums + m);
+    for (; m + 2 <= input.size(); m += 2)
+      MultiplyInRegisters<element(), 2>(format, matrix, panel, &input[m], sums + m);
+    if (m < input.size())
+      MultiplyInRegisters<element(), 1>(format, matrix, panel, &input[m], sums + m);
   });
 }
 
@@ -269,7 +226,7 @@ HWY_EXPORT(DecodePanel);
 HWY_EXPORT(InstructionSet);
 
 void MultiplyPanel(const TileFormat& format, const MatrixView& matrix, int panel,
-                   const float* input, std::span<PanelColumn> sums) {
+                   std::span<const StagedRow> input, PanelColumn* sums) {
   HWY_DYNAMIC_DISPATCH(MultiplyPanel)(format, matrix, panel, input, sums);
 }
 

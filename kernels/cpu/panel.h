@@ -13,12 +13,18 @@ namespace qlinear::cpu {
 // One value for each row of a panel.
 using PanelColumn = std::array<float, kPanelRows>;
 
-inline constexpr int kMaxPanelBatch = 16;
+// The columns whose products are added up before a scale meets them.
+inline constexpr int kRunColumns = 16;
 
-// sums[m] = panel · input[m], for at most kMaxPanelBatch input rows of padded_columns() values.
-// Both functions leave out the matrix's factor.
+// An input row, in the matrix's column order and with its padding.
+struct StagedRow {
+  const float* values = nullptr;
+  const float* run_sums = nullptr;  // Read only if the format has offsets.
+};
+
+// sums[m] = panel · input[m]. Both functions leave out the matrix's factor.
 void MultiplyPanel(const TileFormat& format, const MatrixView& matrix, int panel,
-                   const float* input, std::span<PanelColumn> sums);
+                   std::span<const StagedRow> input, PanelColumn* sums);
 
 // Fills all padded_columns() of `weights`.
 void DecodePanel(const TileFormat& format, const MatrixView& matrix, int panel,

@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/cuda_lane.h"
 #include "kernels/cuda/cuda_weights.h"
+#include "kernels/cuda/registration.h"
 #include "kernels/cuda/uploader.h"
 
 namespace qlinear {
@@ -15,7 +16,6 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index) : device_(Device::Describe(index)) {
-    device_.MakeCurrent();
     cudaDeviceProp properties{};
     Check(cudaGetDeviceProperties(&properties, index), "describe the device");
     hardware_ = properties.name;
@@ -42,6 +42,10 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Lane> NewLane(LaneOptions options) override {
     device_.MakeCurrent();
     return std::make_unique<CudaLane>(device_, options);
+  }
+
+  std::shared_ptr<void> Pin(std::span<uint8_t> memory) override {
+    return Registration::Attempt(device_, memory);
   }
 
  private:

@@ -22,7 +22,7 @@ CudaLane::CudaLane(const Device& device, LaneOptions options)
     : device_(device),
       pinned_(AllocatePinned(options.bytes)),
       on_device_(AllocateOnDevice(options.bytes)),
-      stream_(NewStream(options.urgent)) {
+      stream_(NewStream(static_cast<int>(options.priority))) {
   shared_ = Arena({pinned_.get(), static_cast<size_t>(options.bytes)});
   scratch_ = Arena({on_device_.get(), static_cast<size_t>(options.bytes)});
 }
@@ -61,7 +61,7 @@ const StageJob& CudaLane::StageOnce(const CudaWeights& weights, const InputRows&
   for (size_t i = 0; i < stages_.size(); ++i) {
     const StageJob& other = stages_[i];
     if (other.input == input && other.operand == job.operand && other.columns == job.columns &&
-        other.padded_columns == job.padded_columns &&
+        other.padded_columns == job.padded_columns && other.has_sums == job.has_sums &&
         stage_layouts_[i]->position_of_column == weights.layout().position_of_column) {
       return other;
     }

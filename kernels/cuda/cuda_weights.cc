@@ -42,7 +42,13 @@ Device Device::Describe(int index) {
     Fail(Code::kFailedPrecondition, "GPU {} has compute capability {}.{}, and 8.0 is needed", index,
          major, attribute(cudaDevAttrComputeCapabilityMinor));
   }
-  return {index, attribute(cudaDevAttrMultiProcessorCount), major >= 9};
+  Device device{index, attribute(cudaDevAttrMultiProcessorCount)};
+  device.MakeCurrent();
+  // A new GPU may run code that was compiled for an old one, which would not wait for its input.
+  cudaFuncAttributes kernel{};
+  Check(cudaFuncGetAttributes(&kernel, MixKernel()), "find kernels for this GPU");
+  device.can_overlap = kernel.ptxVersion >= 90;
+  return device;
 }
 
 void Device::MakeCurrent() const { Check(cudaSetDevice(index), "select the device"); }
@@ -62,7 +68,8 @@ StageJob CudaWeights::StageJobFor(const InputRows& input) const {
           .moves = reinterpret_cast<const ColumnMove*>(moves_.get()),
           .columns = layout().columns,
           .padded_columns = layout().format.padded_columns(),
-          .operand = ChooseOperand(layout().format, input.type)};
+          .operand = ChooseOperand(layout().format, input.type),
+          .has_sums = NeedsSums(layout().format)};
 }
 
 GemvJob CudaWeights::GemvJobFor(const StageJob& stage, const OutputRows& output,

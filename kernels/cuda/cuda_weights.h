@@ -11,7 +11,7 @@ namespace qlinear::cuda {
 struct Device {
   int index = 0;
   int multiprocessors = 0;
-  bool can_overlap = false;  // It has programmatic dependent launch.
+  bool can_overlap = false;  // The kernels that it runs have programmatic dependent launch.
 
   static Device Describe(int index);
   // CUDA keeps a current device for each thread.

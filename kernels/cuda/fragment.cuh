@@ -46,7 +46,7 @@ class Fragment {
   // What decoded values are too small by. One multiplication of their sum makes up for it.
   template <typename Pair>
   static constexpr float kMissingFactor =
-      InfoOf(kElement).is_integer() || !std::is_same_v<Pair, half2>
+      !InfoOf(kElement).is_float() || !std::is_same_v<Pair, half2>
           ? 1
           : Exp2(kFormatOf<Pair>.bias() - InfoOf(kElement).format.bias());
 
@@ -55,7 +55,7 @@ class Fragment {
   __device__ uint32_t Decode(int pair, uint32_t zero) const {
     if constexpr (InfoOf(kElement).is_dense()) {
       return words_[pair];
-    } else if constexpr (!InfoOf(kElement).is_integer()) {
+    } else if constexpr (InfoOf(kElement).is_float()) {
       return DecodeFloat<Pair>(pair);
     } else if constexpr (kBits <= kFormatOf<Pair>.mantissa_bits) {
       return DecodeInteger<Pair>(pair, zero);
@@ -64,11 +64,19 @@ class Fragment {
     }
   }
 
+  // For a codebook: the codes of pairs 4 · set to 4 · set + 3, one in each nibble.
+  __device__ uint32_t Nibbles(int set) const {
+    return kBits == 4 ? words_[set] : Move(set, 0, kBits, 0, 0);
+  }
+
   // value(code) for both codes of a pair.
-  __device__ float2 Values(int pair) const {
-    if constexpr (kElement == Element::kF32) {
-      const uint32_t low = words_[PieceOf(kBits, pair, 0).word];
-      const uint32_t high = words_[PieceOf(kBits, pair, 1).word];
+  __device__ float2 Values(int pair, const Tables* tables) const {
+    if constexpr (InfoOf(kElement).is_codebook()) {
+      const uint32_t codes = Nibbles(pair / 4) >> pair % 4 * 8;
+      return {tables->codebook[codes & 15], tables->codebook[codes >> 4 & 15]};
+    } else if constexpr (kElement == Element::kF32) {
+      const uint32_t low = words_[PieceAt(pair, 0).word];
+      const uint32_t high = words_[PieceAt(pair, 1).word];
       return {__uint_as_float(__byte_perm(low, high, 0x5410)),
               __uint_as_float(__byte_perm(low, high, 0x7632))};
     } else if constexpr (kElement == Element::kBF16) {
@@ -80,16 +88,22 @@ class Fragment {
   }
 
  private:
+  static __device__ Piece PieceAt(int set, int index) {
+    constexpr Packing kPacking = PackingOf(kElement);
+    return kPacking.PieceOf(set, index);
+  }
+
   template <typename Pair>
   static __device__ uint32_t Subtract(uint32_t a, uint32_t b) {
     return BitCast<uint32_t>(__hsub2(BitCast<Pair>(a), BitCast<Pair>(b)));
   }
 
-  // Ors `count` bits of both codes, from bit `first`, into `rest` at bit `to` of each half.
-  __device__ uint32_t Move(int pair, int first, int count, int to, uint32_t rest) const {
+  // Ors `count` bits of a set's codes, from bit `first`, into `rest` at bit `to` of each cell.
+  __device__ uint32_t Move(int set, int first, int count, int to, uint32_t rest) const {
+    constexpr Packing kPacking = PackingOf(kElement);
 #pragma unroll
-    for (int i = 0; i < MostPieces(kBits); ++i) {
-      const Piece piece = PieceOf(kBits, pair, i);
+    for (int i = 0; i < kPacking.most_pieces(); ++i) {
+      const Piece piece = PieceAt(set, i);
       const int begin = max(first, piece.first_bit);
       const int end = min(first + count, piece.first_bit + piece.width);
       if (begin >= end) continue;
@@ -97,7 +111,7 @@ class Fragment {
       const int target = to + begin - first;
       const uint32_t word = words_[piece.word];
       rest = MaskAndOr(source >= target ? word >> (source - target) : word << (target - source),
-                       BothHalves(((1U << (end - begin)) - 1) << target), rest);
+                       kPacking.InEachCell(((1U << (end - begin)) - 1) << target), rest);
     }
     return rest;
   }
@@ -109,7 +123,7 @@ class Fragment {
   __device__ uint32_t DecodeInteger(int pair, uint32_t zero) const {
     constexpr int kMantissaBits = kFormatOf<Pair>.mantissa_bits;
     constexpr int kCodesPerShift = std::min(kMantissaBits / kBits, 4);
-    const int to = PieceOf(kBits, pair, 0).shift / kBits % kCodesPerShift * kBits;
+    const int to = PieceAt(pair, 0).shift / kBits % kCodesPerShift * kBits;
     const uint32_t power = PowerOfTwo<Pair>(kMantissaBits - to);
     return Subtract<Pair>(Move(pair, 0, kBits, to, power), power + zero * BothHalves(1U << to));
   }
@@ -133,7 +147,7 @@ class Fragment {
     constexpr Minifloat kTo = kFormatOf<Pair>;
     if constexpr (kBits == 4 && std::is_same_v<Pair, half2>) {
       // All that F16 needs of such a code fits in its high byte, so two pairs are lined up at once.
-      const Piece piece = PieceOf(kBits, pair, 0);
+      const Piece piece = PieceAt(pair, 0);
       const uint32_t word = words_[piece.word];
       constexpr uint32_t kSigns = 0x80808080;
       const uint32_t bytes = piece.shift % 8 == 0 ? Blend(kSigns, word << 4, word << 1)

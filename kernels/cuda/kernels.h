@@ -41,10 +41,39 @@ constexpr FloatType TypeOf(Operand operand) {
 }
 
 // The tensor-core kernel takes its operand rows in pairs, which alternate every 32 columns. Eight
-// lanes then load one whole cache line.
-constexpr int64_t PairedIndex(int row, int column, int padded_columns) {
-  const int within_pair = column / 32 * 64 + row % 2 * 32 + column % 32;
-  return int64_t{row / 2} * 2 * padded_columns + within_pair;
+// lanes then load one whole cache line. Where offsets have multipliers, each tile has a fifth line,
+// with the sums that those apply to.
+struct PairedLayout {
+  int tiles = 0;
+  bool has_sums = false;
+
+  // Of 32 columns of one row: the sum of each half, and what TF32 leaves out of that.
+  struct alignas(16) Sums {
+    float halves[2];
+    float past_tf32[2];
+  };
+  static constexpr int kLineBytes = 128;
+
+  constexpr int tile_bytes() const { return (has_sums ? 5 : 4) * kLineBytes; }
+  // These are in bytes.
+  constexpr int64_t RowAt(int row) const {
+    const int within_line = row % 2 * kLineBytes / 2;
+    return int64_t{row / 2} * tiles * tile_bytes() + within_line;
+  }
+  constexpr int64_t ValueAt(int row, int column) const {
+    return At(row, column, column % kTileColumns / 32, column % 32 * 2);
+  }
+  constexpr int64_t SumsAt(int row, int column) const {
+    return At(row, column, 4, column % kTileColumns / 32 * int{sizeof(Sums)});
+  }
+  constexpr int64_t At(int row, int column, int line, int byte) const {
+    const int within_pair = column / kTileColumns * tile_bytes() + line * kLineBytes + byte;
+    return RowAt(row) + within_pair;
+  }
+};
+
+constexpr bool NeedsSums(const TileFormat& format) {
+  return format.tuned && format.has_multipliers() && format.has_offsets;
 }
 
 inline constexpr int kStageThreads = 128;
@@ -67,11 +96,12 @@ struct StageJob {
   int columns = 0;
   int padded_columns = 0;
   Operand operand = Operand::kF16;
+  bool has_sums = false;
 
+  constexpr PairedLayout paired() const { return {padded_columns / kTileColumns, has_sums}; }
   constexpr int64_t staged_bytes() const {
-    const int rows =
-        operand == Operand::kF32 ? input.count : RoundUp(input.count * TermsOf(operand), 2);
-    return int64_t{rows} * padded_columns * SizeOf(TypeOf(operand));
+    if (operand == Operand::kF32) return int64_t{input.count} * padded_columns * 4;
+    return paired().RowAt(RoundUp(input.count * TermsOf(operand), 2));
   }
 };
 Kernel StageKernel(size_t jobs);  // Takes a JobList<StageJob>, or only its start.

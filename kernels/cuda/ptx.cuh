@@ -61,6 +61,14 @@ __device__ inline uint32_t Blend(uint32_t mask, uint32_t set, uint32_t clear) {
   return result;
 }
 
+// Byte i is the one among the eight of `low` and `high` that nibble i of `picks` names. Unlike
+// __byte_perm, it spends no instruction on clearing each nibble's top bit.
+__device__ inline uint32_t PickBytes(uint32_t low, uint32_t high, uint32_t picks) {
+  uint32_t result = 0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(picks));
+  return result;
+}
+
 // One instruction, and within one unit in the last place. Neither side may be subnormal.
 __device__ inline float Reciprocal(float value) {
   float result = 0;
@@ -76,6 +84,31 @@ __device__ void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint3
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (std::is_same_v<Pair, half2>) {
+    QLINEAR_MMA("f16");
+  } else {
+    QLINEAR_MMA("bf16");
+  }
+#undef QLINEAR_MMA
+}
+
+// The same for a[16 × 8] · b[8 × 8] in TF32, which heeds ten bits of each float's mantissa.
+__device__ inline void Tf32Mma(float (&sums)[4], const float (&a)[4], float b0, float b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+}
+
+// The same for a[16 × 8] · b[8 × 8] in 16 bits.
+template <typename Pair>
+__device__ void HalfMma(float (&sums)[4], uint32_t a0, uint32_t a1, uint32_t b) {
+#define QLINEAR_MMA(type)                                          \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type        \
+      ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"   \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+      : "r"(a0), "r"(a1), "r"(b))
   if constexpr (std::is_same_v<Pair, half2>) {
     QLINEAR_MMA("f16");
   } else {

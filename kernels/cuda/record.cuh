@@ -30,16 +30,30 @@ __device__ void LoadBytes(const uint8_t* from, uint32_t* to) {
   }
 }
 
-// Two scales, or two offsets, for each span, as stored. Four lanes have the same two rows. Where
-// there are enough spans, each lane loads and decodes a quarter, which spares its registers.
-template <Element kElement, int kSpans>
-class StoredPairs {
- public:
+// Four lanes have the same two rows. Where a tile has enough spans, each lane loads and decodes the
+// values of a quarter, which spares its registers.
+template <int kSpans>
+struct Quarters {
+  static constexpr int kLanes = 4;
+  static constexpr int kHeld = kSpans >= kLanes ? kSpans / kLanes : kSpans;
+
   // Counted in values, from the start of the two rows.
   static __device__ unsigned FirstHeld() {
     return kHeld == kSpans ? 0 : threadIdx.x % kLanes * 2 * kHeld;
   }
 
+  // The values of a span, given each lane's own of index `span % kHeld`. The whole warp must ask.
+  static __device__ float2 Share(float2 own, int span) {
+    if constexpr (kHeld == kSpans) return own;
+    return {__shfl_sync(~0U, own.x, span / kHeld, kLanes),
+            __shfl_sync(~0U, own.y, span / kHeld, kLanes)};
+  }
+};
+
+// Two scales, or two offsets, for each span, as stored.
+template <Element kElement, int kSpans>
+class StoredPairs {
+ public:
   __device__ void Load(FloatType type, const uint8_t* held) {
     if constexpr (kAreBytes) {
       LoadBytes<2 * kHeld>(held, words_);
@@ -50,18 +64,13 @@ class StoredPairs {
     }
   }
 
-  // The whole warp must ask.
   __device__ float2 At(FloatType type, int span) const {
-    const float2 own = Decode(type, span % kHeld);
-    if constexpr (kHeld == kSpans) return own;
-    return {__shfl_sync(~0U, own.x, span / kHeld, kLanes),
-            __shfl_sync(~0U, own.y, span / kHeld, kLanes)};
+    return Quarters<kSpans>::Share(Decode(type, span % kHeld), span);
   }
 
  private:
   static constexpr bool kAreBytes = InfoOf(kElement).has_byte_scales();
-  static constexpr int kLanes = 4;
-  static constexpr int kHeld = kSpans >= kLanes ? kSpans / kLanes : kSpans;
+  static constexpr int kHeld = Quarters<kSpans>::kHeld;
 
   __device__ float2 Decode(FloatType type, int index) const {
     if constexpr (kAreBytes) {
@@ -89,9 +98,10 @@ class Parameters {
     unsigned stride;  // From tile to tile.
   };
 
-  static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row) {
+  static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row,
+                                const Tables* /*tables*/) {
     const unsigned slot = row * kSpans;
-    Source source{record + (slot + Pairs::FirstHeld()) * SizeOf(format.scale_type),
+    Source source{record + (slot + Quarters<kSpans>::FirstHeld()) * SizeOf(format.scale_type),
                   record + (format.zeros_at() + slot * kZeroBits / 8),
                   format.records == 1 ? 0U : format.record_bytes()};
     KeepInRegisters(source.scales);

@@ -1,5 +1,7 @@
 #include "kernels/cuda/runtime.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace qlinear::cuda {
@@ -12,12 +14,13 @@ void Check(cudaError_t result, std::string_view action) {
        "CUDA failed to {}: {}", action, cudaGetErrorString(result));
 }
 
-Stream NewStream(bool urgent) {
+Stream NewStream(int rank) {
   int lowest = 0;
   int highest = 0;
   Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "list stream priorities");
   cudaStream_t stream = nullptr;
-  Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? highest : lowest),
+  Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                     std::min(highest + rank, lowest)),
         "create a stream");
   return Stream(stream);
 }
@@ -28,17 +31,20 @@ PinnedMemory AllocatePinned(int64_t bytes) {
   return PinnedMemory(static_cast<uint8_t*>(memory));
 }
 
-void PoolReleaser::operator()(uint8_t* memory) const {
+void DeviceReleaser::operator()(uint8_t* memory) const {
   cudaSetDevice(device);
-  cudaFreeAsync(memory, cudaStreamPerThread);
+  pooled ? cudaFreeAsync(memory, cudaStreamPerThread) : cudaFree(memory);
   cudaStreamSynchronize(cudaStreamPerThread);  // Lets the pool hand the memory back.
 }
 
 DeviceMemory AllocateOnDevice(int64_t bytes, const void* contents) {
-  PoolReleaser releaser;
+  DeviceReleaser releaser;
   Check(cudaGetDevice(&releaser.device), "find the current device");
+  Check(cudaDeviceGetAttribute(&releaser.pooled, cudaDevAttrMemoryPoolsSupported, releaser.device),
+        "ask for memory pools");
   void* address = nullptr;
-  Check(cudaMallocAsync(&address, bytes, cudaStreamPerThread),
+  Check(releaser.pooled ? cudaMallocAsync(&address, bytes, cudaStreamPerThread)
+                        : cudaMalloc(&address, bytes),
         fmt::format("allocate {} bytes", bytes));
   DeviceMemory memory(static_cast<uint8_t*>(address), releaser);
   Check(cudaStreamSynchronize(cudaStreamPerThread), "allocate");

@@ -20,19 +20,22 @@ struct Releaser {
 };
 
 using Stream = std::unique_ptr<CUstream_st, Releaser<cudaStreamDestroy>>;
-Stream NewStream(bool urgent);
+// Rank 0 has the highest priority.
+Stream NewStream(int rank);
 
 // Host memory that kernels reach under the same address.
 using PinnedMemory = std::unique_ptr<uint8_t, Releaser<cudaFreeHost>>;
 PinnedMemory AllocatePinned(int64_t bytes);
 
 // From the device's pool. Unlike cudaMalloc it does not round up to 2 MiB, and unlike cudaFree its
-// release does not wait for the whole device. No kernel may still be using it by then.
-struct PoolReleaser {
+// release does not wait for the whole device. No kernel may still be using it by then. Some virtual
+// GPUs have no pools, and get those two.
+struct DeviceReleaser {
   int device = 0;
+  int pooled = 0;
   void operator()(uint8_t* memory) const;
 };
-using DeviceMemory = std::unique_ptr<uint8_t, PoolReleaser>;
+using DeviceMemory = std::unique_ptr<uint8_t, DeviceReleaser>;
 // On the current device. Filled from `contents`, unless that is null.
 DeviceMemory AllocateOnDevice(int64_t bytes, const void* contents = nullptr);
 // Waits for the copy, but for no kernel.

@@ -41,9 +41,9 @@ __device__ void SortByPosition(const Moves& moves, Run& run) {
 __device__ void WriteRun(const StageJob& job, FloatType type, int row, int first,
                          const Moves& moves, const Run& run) {
   const auto address = [&](int position) {
-    return job.staged + SizeOf(type) * (job.operand == Operand::kF32
-                                            ? int64_t{row} * job.padded_columns + position
-                                            : PairedIndex(row, position, job.padded_columns));
+    return job.staged + (job.operand == Operand::kF32
+                             ? 4 * (int64_t{row} * job.padded_columns + position)
+                             : job.paired().ValueAt(row, position));
   };
   if (job.moves == nullptr) {
     if (first < job.padded_columns) StoreRun(type, address(first), run);
@@ -53,6 +53,31 @@ __device__ void WriteRun(const StageJob& job, FloatType type, int row, int first
   for (int i = 0; i < kRunLength; ++i) {
     if (moves[i].position >= 0) Store(type, address(moves[i].position), run[i]);
   }
+}
+
+// The clamp keeps the largest floats from rounding to infinity. The low term carries any NaN.
+__device__ float HighTerm(float value) {
+  constexpr float kLargestBF16 = 0x1.fep127F;
+  return __float2bfloat16_rn(fminf(fmaxf(value, -kLargestBF16), kLargestBF16));
+}
+
+// Of the operands as they are rounded, because the offsets cancel much of the product. A split
+// row's sums all go with its high term. Rows are whole warps long.
+__device__ void WriteSums(const StageJob& job, int row, int first, const Run& run) {
+  const int terms = TermsOf(job.operand);
+  float sum = 0;
+#pragma unroll
+  for (const float value : run) {
+    const float high = HighTerm(value);
+    sum += terms == 1 ? value : high + static_cast<float>(__float2bfloat16_rn(value - high));
+  }
+  sum += __shfl_xor_sync(~0U, sum, 1);
+  const int term = static_cast<int>(threadIdx.x % 2);
+  if (term >= terms) return;
+  if (term == 1) sum = 0;
+  auto& sums = As<PairedLayout::Sums>(job.staged + job.paired().SumsAt(terms * row + term, first));
+  sums.halves[first / 16 % 2] = sum;
+  sums.past_tf32[first / 16 % 2] = sum - __uint_as_float(__float_as_uint(sum) & 0xffffe000);
 }
 
 template <int kJobs>
@@ -76,6 +101,7 @@ __global__ void __launch_bounds__(kStageThreads)
 
   Run run;
   ReadRun(job, job.input.RowData(source_row), first, run);
+  if (job.has_sums && first < job.columns) WriteSums(job, row, first, run);
   if (job.moves != nullptr) SortByPosition(moves, run);
   if (job.staged_scales != nullptr && first == 0) {
     job.staged_scales[row] = job.input.scales[source_row];
@@ -84,12 +110,10 @@ __global__ void __launch_bounds__(kStageThreads)
     WriteRun(job, TypeOf(job.operand), row, first, moves, run);
     return;
   }
-  // The clamp keeps the largest floats from rounding to infinity. The low term carries any NaN.
-  constexpr float kLargestBF16 = 0x1.fep127F;
   Run high;
 #pragma unroll
   for (int i = 0; i < kRunLength; ++i) {
-    high[i] = __float2bfloat16_rn(fminf(fmaxf(run[i], -kLargestBF16), kLargestBF16));
+    high[i] = HighTerm(run[i]);
     run[i] -= high[i];
   }
   WriteRun(job, FloatType::kBF16, 2 * row, first, moves, high);

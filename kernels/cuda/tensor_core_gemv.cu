@@ -26,14 +26,13 @@ Kernel ForShape(BlockShape shape) {
 
 template <Element kElement, typename Pair>
 Kernel ForFormat(const TileFormat& format, BlockShape shape) {
-  constexpr int kSpans = 4;
+  constexpr int kSpans = 5;
   constexpr int kKinds = static_cast<int>(Records::kAny) + 1;
   const Records records = KernelRecords(format);
   return FirstOf<kSpans * kKinds>([&](auto index) -> Kernel {
     constexpr int kSpan = kTileColumns >> index() / kKinds;
     constexpr auto kRecords = static_cast<Records>(index() % kKinds);
-    if constexpr ((InfoOf(kElement).tuned_spans & kSpan) != 0 &&
-                  HasKernel(kElement, kSpan, kRecords)) {
+    if constexpr (HasKernel(kElement, kSpan, kRecords)) {
       if (KernelSpan(format) == kSpan && records == kRecords) {
         return ForShape<kElement, Pair, kSpan, kRecords>(shape);
       }

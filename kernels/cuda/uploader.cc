@@ -16,7 +16,7 @@ DeviceMemory Uploader::Upload(const TiledMatrix& matrix) {
   DeviceMemory block = AllocateOnDevice(matrix.layout.bytes);
   PinnedMemory buffer = TakeBuffer();
   const absl::Cleanup give_back = [&] {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     buffers_.push_back(std::move(buffer));
   };
 
@@ -40,7 +40,7 @@ DeviceMemory Uploader::Upload(const TiledMatrix& matrix) {
 }
 
 PinnedMemory Uploader::TakeBuffer() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (buffers_.empty()) return AllocatePinned(kBufferBytes);
   PinnedMemory buffer = std::move(buffers_.back());
   buffers_.pop_back();

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.h"
 #include "kernels/cuda/runtime.h"
 #include "kernels/format/tiling.h"
 
@@ -18,8 +18,9 @@ class Uploader {
  private:
   PinnedMemory TakeBuffer();
 
-  std::mutex mutex_;
-  std::vector<PinnedMemory> buffers_;  // Kept, because pinning memory stalls every stream.
+  Mutex mutex_;
+  std::vector<PinnedMemory> buffers_
+      ABSL_GUARDED_BY(mutex_);  // Kept, because pinning memory stalls every stream.
 };
 
 }  // namespace qlinear::cuda

@@ -1,6 +1,7 @@
 // The variants that the tensor-core kernel is compiled in, and what each takes of the device.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -22,45 +23,61 @@ inline constexpr int kMaxSlices = 32;
 
 // What a kernel knows of its records when it is compiled. Working their layout out as it runs costs
 // a narrow span more than its weights do, but each kind costs build time.
-enum class Records : uint8_t { kScales16, kScales16AndZeros, kScales32, kScalesAndOffsets32, kAny };
+enum class Records : uint8_t {
+  kTwoLevel,  // As TunedTwoLevelKind has it.
+  kScales16,
+  kScales16AndZeros,
+  kScalesAndOffsets16,
+  kScales32,
+  kAny,  // Of one level.
+};
 
 // Whether real checkpoints have this kind often enough for a kernel of its own.
 constexpr bool HasKernel(Element element, int span, Records records) {
   using enum Element;
+  if (records == Records::kTwoLevel) return TunedTwoLevelKind(element, span).span != 0;
+  if ((InfoOf(element).tuned_spans & span) == 0) return false;
+  const bool is_common = element == kU4 || element == kU8;
   switch (records) {
     case Records::kScales16:
-    case Records::kScales16AndZeros:
-      return element == kU4 || element == kU8 || (element < kU4 && span == kTileColumns);
-    case Records::kScales32:
-      return element == kU6 || (span == kTileColumns && (element == kU4 || element == kU8));
-    case Records::kScalesAndOffsets32: return span == 32 && (element == kU4 || element == kU5);
+      if (span == 32 && (element == kU5 || element == kCodebook4)) return true;
+      [[fallthrough]];
+    case Records::kScales16AndZeros: return is_common || (element < kU4 && span == kTileColumns);
+    case Records::kScalesAndOffsets16:  // MLX, Q4_1 and Q5_1.
+      return span == 64 ? InfoOf(element).is_integer()
+                        : span == 32 && (element == kU4 || element == kU5);
+    case Records::kScales32: return is_common && span == kTileColumns;
     default: return true;
   }
 }
 
-// Replaces what the kind fixes by constants. A format is of the kind if that changes nothing.
+// Replaces what a kind of one level fixes by constants. A format is of the kind if that changes
+// nothing.
 constexpr TileFormat Assuming(Records records, TileFormat format) {
   if (records == Records::kAny) return format;
   const FloatType narrow =
       format.scale_type == FloatType::kF16 ? FloatType::kF16 : FloatType::kBF16;
-  format.scale_type = records >= Records::kScales32 ? FloatType::kF32 : narrow;
+  format.scale_type = records == Records::kScales32 ? FloatType::kF32 : narrow;
   format.scales_divide = false;
-  format.has_offsets = records == Records::kScalesAndOffsets32;
+  format.has_offsets = records == Records::kScalesAndOffsets16;
   format.zero_bits =
       records == Records::kScales16AndZeros ? ZeroBits(InfoOf(format.element).bits) : 0;
   return format;
 }
 
-constexpr int KernelSpan(const TileFormat& format) { return kTileColumns / format.record_spans; }
+constexpr int KernelSpan(const TileFormat& format) {
+  return std::min(format.finest_span(), kTileColumns);
+}
 
 // The first kind that fits and has a kernel. kAny always does.
 constexpr Records KernelRecords(const TileFormat& format) {
-  for (int kind = 0;; ++kind) {
-    const auto records = static_cast<Records>(kind);
-    if (HasKernel(format.element, KernelSpan(format), records) &&
-        Assuming(records, format) == format)
-      return records;
+  if (format.has_multipliers()) return Records::kTwoLevel;
+  auto records = Records::kScales16;
+  while (records != Records::kAny && (!HasKernel(format.element, KernelSpan(format), records) ||
+                                      Assuming(records, format) != format)) {
+    records = static_cast<Records>(static_cast<int>(records) + 1);
   }
+  return records;
 }
 
 // A thread's register budget, which decides how many warps share a multiprocessor.

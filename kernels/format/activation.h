@@ -13,7 +13,7 @@
 
 namespace qlinear {
 
-enum class Activation : uint8_t { kIdentity, kRelu, kGelu, kGeluTanh, kSilu };
+enum class Activation : uint8_t { kIdentity, kRelu, kGelu, kGeluTanh, kSilu, kQuickGelu, kRelu2 };
 
 // x · sigmoid(z)
 QLINEAR_HOST_DEVICE inline float TimesSigmoid(float x, float z) { return x / (1 + expf(-z)); }
@@ -29,25 +29,44 @@ QLINEAR_HOST_DEVICE inline float Activate(Activation activation, float x) {
     case Activation::kGeluTanh:
       return TimesSigmoid(x, 2 * kRootTwoOverPi * x * (1 + 0.044715F * x * x));
     case Activation::kSilu: return TimesSigmoid(x, x);
+    case Activation::kQuickGelu: return TimesSigmoid(x, 1.702F * x);
+    case Activation::kRelu2: return x < 0 ? 0 : x * x;
   }
   return x;
 }
 
+// Each kind but the first also keeps `up` between −limit and limit.
+enum class ClampKind : uint8_t {
+  kNone,
+  kBeforeActivation,  // activation(min(gate, limit)) · up
+  kAfterActivation,   // min(activation(gate), limit) · up
+  kSwiglu,            // gpt-oss's: g · sigmoid(alpha · g) · (up + 1), with g = min(gate, limit)
+};
+
+struct Clamp {
+  ClampKind kind = ClampKind::kNone;
+  float limit = 0;
+  float alpha = 0;
+
+  bool operator==(const Clamp&) const = default;
+};
+
 // How a gated MLP joins its gate and up projections.
 struct GateFormula {
   Activation activation = Activation::kIdentity;
-  // If positive, the formula is gpt-oss's clamped SwiGLU, and `activation` is unused.
-  float clamp = 0;
-  float alpha = 0;
+  Clamp clamp;
 
   bool operator==(const GateFormula&) const = default;
 
   QLINEAR_HOST_DEVICE float operator()(float gate, float up) const {
-    if (clamp <= 0) return Activate(activation, gate) * up;
+    const auto [kind, limit, alpha] = clamp;
     // Comparisons, where fminf would swallow a NaN.
-    if (gate > clamp) gate = clamp;
-    if (fabsf(up) > clamp) up = copysignf(clamp, up);
-    return TimesSigmoid(gate, alpha * gate) * (up + 1);
+    if (kind != ClampKind::kNone && fabsf(up) > limit) up = copysignf(limit, up);
+    if ((kind == ClampKind::kBeforeActivation || kind == ClampKind::kSwiglu) && gate > limit)
+      gate = limit;
+    if (kind == ClampKind::kSwiglu) return TimesSigmoid(gate, alpha * gate) * (up + 1);
+    gate = Activate(activation, gate);
+    return (kind == ClampKind::kAfterActivation && gate > limit ? limit : gate) * up;
   }
 };
 

@@ -27,7 +27,9 @@ bool QuantizedMatrix::has_varying_zeros() const {
 std::string QuantizedMatrix::FormatName() const {
   std::string name(InfoOf(element).name);
   if (InfoOf(element).is_dense()) return name;
-  if (row_groups() == 1 && column_groups() == 1) {
+  if (multipliers) {
+    name += fmt::format("_g{}in{}", multipliers.span, group_columns);
+  } else if (row_groups() == 1 && column_groups() == 1) {
     name += "_pt";
   } else if (group_rows > 1) {
     name += fmt::format("_b{}x{}", group_rows, group_columns);

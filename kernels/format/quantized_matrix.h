@@ -7,11 +7,24 @@
 #include "base/arithmetic.h"
 #include "kernels/format/element.h"
 #include "kernels/format/float_type.h"
+#include "kernels/format/multipliers.h"
 
 namespace qlinear {
 
 // The most rows or columns of a layer.
 inline constexpr int64_t kMaxFeatures = 1'000'000;
+
+// Only for a matrix whose rows are whole groups of kMultipliedColumns, in order.
+struct Multipliers {
+  MultiplierType type = MultiplierType::kNone;
+  int span = 0;
+  Bytes of_scales;   // [rows, columns / span]
+  Bytes of_offsets;  // The same, if there are offsets.
+  std::vector<float> table;
+  float addend = 0;
+
+  explicit operator bool() const { return type != MultiplierType::kNone; }
+};
 
 // What every checkpoint format is read into:
 //
@@ -21,9 +34,10 @@ inline constexpr int64_t kMaxFeatures = 1'000'000;
 // for each block of group_rows × group_columns weights. The last blocks may be short.
 struct QuantizedMatrix {
   Element element = Element::kF16;
-  int64_t rows = 0;     // N, the outputs.
-  int64_t columns = 0;  // K, the inputs.
-  Bytes codes;          // Row-major, one code in each `code_bytes()`.
+  int64_t rows = 0;             // N, the outputs.
+  int64_t columns = 0;          // K, the inputs.
+  Bytes codes;                  // Row-major, one code in each `code_bytes()`.
+  std::vector<float> codebook;  // The value of each code, if the element is of that kind.
 
   int64_t group_rows = 1;
   int64_t group_columns = 0;
@@ -37,7 +51,8 @@ struct QuantizedMatrix {
   Bytes zeros;
   FloatArray offsets;          // May be empty.
   bool scales_divide = false;  // Only with offsets: the stored scales are reciprocals.
-  std::vector<float> bias;     // One per row, or empty.
+  Multipliers multipliers;
+  std::vector<float> bias;  // One per row, or empty.
 
   // Unquantized weights, of type F16, BF16 or F32.
   static QuantizedMatrix Dense(int64_t rows, int64_t columns, FloatArray weights);

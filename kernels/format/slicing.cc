@@ -41,6 +41,7 @@ QuantizedMatrix Take(const QuantizedMatrix& matrix, const Intervals& rows, const
           .rows = CountOf(rows),
           .columns = CountOf(columns),
           .codes = Select(matrix.codes, matrix.rows, matrix.columns, rows, columns),
+          .codebook = matrix.codebook,
           .group_rows = matrix.group_rows,
           .group_columns = matrix.group_columns,
           .scales = {matrix.scales.type, grid(matrix.scales.bytes)},
@@ -49,6 +50,12 @@ QuantizedMatrix Take(const QuantizedMatrix& matrix, const Intervals& rows, const
           .zeros = grid(matrix.zeros),
           .offsets = {matrix.offsets.type, grid(matrix.offsets.bytes)},
           .scales_divide = matrix.scales_divide,
+          .multipliers = {.type = matrix.multipliers.type,
+                          .span = matrix.multipliers.span,
+                          .of_scales = grid(matrix.multipliers.of_scales),
+                          .of_offsets = grid(matrix.multipliers.of_offsets),
+                          .table = matrix.multipliers.table,
+                          .addend = matrix.multipliers.addend},
           .bias = Select(matrix.bias, matrix.rows, 1, rows, {{0, 1}})};
 }
 

@@ -21,7 +21,7 @@ void Append(Interval more, Intervals& intervals);
 
 // Neither list may be empty.
 QuantizedMatrix TakeRows(const QuantizedMatrix& matrix, const Intervals& rows);
-// The columns must come sorted by group.
+// The columns must come sorted by group. Where there are multipliers, they must be whole groups.
 QuantizedMatrix TakeColumns(const QuantizedMatrix& matrix, const Intervals& columns);
 
 }  // namespace qlinear

@@ -4,55 +4,26 @@
 // is 32 fragments of 64 codes, and a fragment of b-bit codes packs into exactly 2b words.
 //
 // Parameters: columns are ordered and padded so that every `span` of them lies in one group. A
-// panel's parameters lie in records: scales, then any offsets, then any zero points.
+// panel's parameters lie in records: scales, then any offsets, zero points and multipliers.
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "base/arithmetic.h"
 #include "kernels/format/element.h"
 #include "kernels/format/float_type.h"
+#include "kernels/format/multipliers.h"
+#include "kernels/format/packing.h"
 
 namespace qlinear {
 
 inline constexpr int kPanelRows = 16;
 inline constexpr int kTileColumns = 128;
 inline constexpr int kTileFragments = 32;
-inline constexpr int kFragmentCodes = 64;
 
-constexpr int FragmentWords(int bits) { return 2 * bits; }
 constexpr int TileWords(int bits) { return kTileFragments * FragmentWords(bits); }
 constexpr int TileBytes(int bits) { return 4 * TileWords(bits); }
-
-// Codes 2i and 2i + 1 are pair i. They sit at the same place in the two halves of a word, so that
-// one mask extracts both. Each half holds as many whole codes as fit, and the last pairs are pieced
-// together from the bits that are left over.
-struct Piece {
-  int word = 0;
-  int shift = 0;      // Within either half.
-  int first_bit = 0;  // Of the code.
-  int width = 0;
-
-  constexpr uint32_t mask() const { return (1U << width) - 1; }
-};
-
-constexpr int MostPieces(int bits) { return 16 % bits == 0 ? 1 : CeilDiv(bits, 16 % bits); }
-
-// Of width 0 where the pair has fewer pieces.
-[[gnu::always_inline]] constexpr Piece PieceOf(int bits, int pair, int index) {
-  const int whole = 16 / bits;
-  const int spare = 16 % bits;
-  const int pieced_pair = pair - whole * FragmentWords(bits);
-  if (whole > 0 && (spare == 0 || pieced_pair < 0)) {
-    return {pair / whole, pair % whole * bits, 0, index == 0 ? bits : 0};
-  }
-  const int begin = pieced_pair * bits;  // Among the spare bits of all words.
-  const int word = begin / spare + index;
-  const int first = std::max(begin, word * spare);
-  const int end = std::min(begin + bits, (word + 1) * spare);
-  return {word, whole * bits + first % spare, first - begin, end - first};
-}
 
 // A fragment is what one GPU lane feeds to eight m16n8k16 steps as the A operand. A dot product
 // takes its terms in any order, so each lane gets runs of eight columns: 16 bytes of the input.
@@ -86,10 +57,31 @@ inline constexpr int kWholeRow = 1 << 30;
 
 constexpr int ZeroBits(int bits) { return bits <= 4 ? 4 : 8; }
 
+// For fields of 4 or 8 bits.
+constexpr int FieldOf(const uint8_t* fields, int index, int bits) {
+  return fields[index * bits / 8] >> index * bits % 8 & ((1 << bits) - 1);
+}
+
 // The tuned loop takes FP4 as NVFP4 and as MXFP4 have it.
 constexpr FloatType ByteScaleType(int span) {
   return span == 16 ? FloatType::kE4M3 : FloatType::kE8M0;
 }
+
+// What a matrix's codes and multipliers are looked up in. A matrix stores as much as it needs.
+struct Tables {
+  // The codebook in one of the tensor cores' types.
+  struct Operands {
+    std::array<uint32_t, 16> terms;  // Each value, rounded, and above it what that left over.
+    std::array<uint8_t, 16> low_bytes;
+    std::array<uint8_t, 16> high_bytes;
+  };
+
+  std::array<float, 16> codebook;
+  Operands f16;
+  Operands bf16;
+  std::array<float, 256> multipliers;
+  float addend;
+};
 
 // All that a kernel knows of a matrix, but for its height. Equal formats can share a launch.
 struct TileFormat {
@@ -103,6 +95,8 @@ struct TileFormat {
   // The tuned loop's records cover all the spans of a tile, and others one.
   uint8_t record_spans = 1;
   bool rows_share_slot = false;  // Else each row has its own.
+  MultiplierType multipliers = MultiplierType::kNone;
+  uint8_t multiplier_span = 0;
   int record_rows = kPanelRows;
   int tiles = 0;  // Per panel.
   int span = 0;
@@ -112,20 +106,42 @@ struct TileFormat {
 
   constexpr int padded_columns() const { return tiles * kTileColumns; }
 
-  // One tensor-core step takes alternate runs of four columns out of 32, so that is where the
-  // tuned loop needs a span of 16 to lie.
-  constexpr bool interleaves_spans() const { return tuned && span == 16; }
+  constexpr bool has_multipliers() const { return multipliers != MultiplierType::kNone; }
+  // So many columns have the same scale, once that is multiplied.
+  constexpr int finest_span() const { return has_multipliers() ? multiplier_span : span; }
+
+  // A tensor-core step takes a few columns out of each run of eight, so that is where the tuned
+  // loop needs a span of under 32 to lie.
+  constexpr bool interleaves_spans() const { return tuned && finest_span() < 32; }
+  constexpr int Interleaved(int column) const {
+    if (!interleaves_spans()) return column;
+    const int few = finest_span() / 4;
+    return column / 32 * 32 + column / few % 4 * 8 + column % 32 / finest_span() * few +
+           column % few;
+  }
+  constexpr int FinestSpanAt(int position) const {
+    if (!interleaves_spans()) return position / finest_span();
+    return position / 32 * (32 / finest_span()) + position % 8 / (finest_span() / 4);
+  }
   constexpr int SpanAt(int position) const {
-    return interleaves_spans() ? position / 32 * 2 + position % 8 / 4 : position / span;
+    return has_multipliers() ? position / span : FinestSpanAt(position);
   }
 
   constexpr int slots() const { return rows_share_slot ? 1 : kPanelRows * record_spans; }
   // Bytes into a record.
   constexpr int offsets_at() const { return slots() * SizeOf(scale_type); }
   constexpr int zeros_at() const { return offsets_at() * (has_offsets ? 2 : 1); }
-  constexpr int record_bytes() const {
+  constexpr int multipliers_at() const {
     const int alignment = SizeOf(scale_type);
     return (zeros_at() + CeilDiv(slots() * zero_bits, 8) + alignment - 1) & -alignment;
+  }
+  // Of the scales' multipliers. Those of the offsets follow, and take as many.
+  constexpr int multiplier_bytes() const {
+    if (!has_multipliers()) return 0;
+    return kPanelRows * (kMultipliedColumns / multiplier_span) * BitsOf(multipliers) / 8;
+  }
+  constexpr int record_bytes() const {
+    return multipliers_at() + multiplier_bytes() * (has_offsets ? 2 : 1);
   }
 
   constexpr int64_t RecordOffset(int row, int span_index) const {
@@ -136,10 +152,24 @@ struct TileFormat {
     if (rows_share_slot) return 0;
     return (row % kPanelRows / 2 * record_spans + (span_index & (record_spans - 1))) * 2 + row % 2;
   }
+  // Likewise, tile by tile.
+  constexpr int MultiplierSlot(int row, int finest_span_index) const {
+    const int together = tuned ? kTileColumns / multiplier_span : 1;
+    const int index = finest_span_index % (kMultipliedColumns / multiplier_span);
+    const int pair = (index / together * kPanelRows + row % kPanelRows) / 2;
+    return (pair * together + index % together) * 2 + row % 2;
+  }
+
   constexpr int ZeroPoint(const uint8_t* record, int slot) const {
-    if (zero_bits == 0) return zero;
-    const int bit = slot * zero_bits;
-    return record[zeros_at() + bit / 8] >> bit % 8 & ((1 << zero_bits) - 1);
+    return zero_bits == 0 ? zero : FieldOf(record + zeros_at(), slot, zero_bits);
+  }
+  // A scale or an offset, times its multiplier among `codes`.
+  constexpr float Multiplied(float value, const uint8_t* codes, int slot,
+                             const Tables* tables) const {
+    const int code = FieldOf(codes, slot, BitsOf(multipliers));
+    if (multipliers == MultiplierType::kLookedUp)
+      return value * tables->multipliers[code] + tables->addend;
+    return value * (static_cast<float>(code) - ZeroOf(multipliers));
   }
 };
 
@@ -147,6 +177,7 @@ struct TileFormat {
 struct MatrixView {
   const uint8_t* codes = nullptr;
   const uint8_t* records = nullptr;
+  const Tables* tables = nullptr;
   const float* bias = nullptr;  // May be null.
   int rows = 0;
   float factor = 1;

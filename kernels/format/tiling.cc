@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <numeric>
 #include <type_traits>
 
@@ -42,6 +43,17 @@ TileFormat ChooseFormat(const QuantizedMatrix& matrix, TileOrder order) {
     format.zero = matrix.zeros.empty() ? matrix.zero : matrix.zeros.front();
   }
 
+  if (const Multipliers& multipliers = matrix.multipliers) {
+    const TwoLevelKind kind{matrix.element, multipliers.span, multipliers.type, has_offsets,
+                            format.scale_type};
+    format.tuned = order == TileOrder::kTensorCore && format.zero_bits == 0 &&
+                   !format.scales_divide && kind == TunedTwoLevelKind(kind.element, kind.span);
+    format.multipliers = multipliers.type;
+    format.multiplier_span = multipliers.span;
+    format.span = kMultipliedColumns;
+    return format;
+  }
+
   format.span = order == TileOrder::kTensorCore ? TunedSpan(matrix) : 0;
   format.tuned = format.span != 0;
   if (!format.tuned) {
@@ -75,10 +87,7 @@ ColumnOrder OrderColumns(const QuantizedMatrix& matrix, const TileFormat& format
                                group);
   }
   for (int64_t column = 0; column < matrix.columns; ++column) {
-    int position = next[matrix.GroupOf(column)]++;
-    if (format.interleaves_spans()) {
-      position = position / 32 * 32 + position % 16 / 4 * 8 + position % 32 / 16 * 4 + position % 4;
-    }
+    const int position = format.Interleaved(next[matrix.GroupOf(column)]++);
     order.position_of_column.push_back(position);
     order.positions = std::max(order.positions, position + 1);
   }
@@ -93,6 +102,11 @@ std::vector<int32_t> CompletePermutation(std::vector<int32_t> positions, int siz
     if (!taken[position]) positions.push_back(position);
   }
   return std::ranges::is_sorted(positions) ? std::vector<int32_t>{} : positions;
+}
+
+// The inverse of FieldOf, for a field that is still zero.
+void SetField(uint8_t* fields, int index, int bits, int value) {
+  fields[index * bits / 8] |= value << index * bits % 8;
 }
 
 void WriteRecords(const QuantizedMatrix& matrix, const TileFormat& format,
@@ -117,27 +131,74 @@ void WriteRecords(const QuantizedMatrix& matrix, const TileFormat& format,
       if (format.has_offsets) {
         std::copy_n(&offsets.bytes[index * size], size, record + format.offsets_at() + slot * size);
       }
-      if (format.zero_bits != 0) {
-        const int bit = slot * format.zero_bits;
-        record[format.zeros_at() + bit / 8] |= matrix.zeros[index] << bit % 8;
+      if (format.zero_bits != 0)
+        SetField(record + format.zeros_at(), slot, format.zero_bits, matrix.zeros[index]);
+    }
+  }
+}
+
+void WriteMultipliers(const QuantizedMatrix& matrix, const TileFormat& format, uint8_t* records) {
+  const int spans = kMultipliedColumns / format.multiplier_span;
+  const int bits = BitsOf(format.multipliers);
+  std::vector<int> slots(spans);
+  int64_t index = 0;
+  for (int row = 0; row < matrix.rows; ++row) {
+    for (int span = 0; span < spans; ++span) slots[span] = format.MultiplierSlot(row, span);
+    for (int group = 0; group < format.records; ++group) {
+      uint8_t* of_scales = records + format.RecordOffset(row, group) + format.multipliers_at();
+      uint8_t* of_offsets = of_scales + format.multiplier_bytes();
+      for (const int slot : slots) {
+        if (format.has_offsets)
+          SetField(of_offsets, slot, bits, matrix.multipliers.of_offsets[index]);
+        SetField(of_scales, slot, bits, matrix.multipliers.of_scales[index++]);
       }
     }
   }
 }
 
+Tables::Operands AsOperands(const std::array<float, 16>& codebook, FloatType type) {
+  const FloatArray rounded = FloatArray::From(codebook, type);
+  std::vector<float> errors = rounded.Widened();
+  std::ranges::transform(codebook, errors, errors.begin(), std::minus());
+  const FloatArray left_over = FloatArray::From(errors, type);
+  Tables::Operands operands{};
+  for (int i = 0; i < std::ssize(codebook); ++i) {
+    const uint32_t value = LoadAs<uint16_t>(rounded.bytes.data(), i);
+    operands.terms[i] = value | uint32_t{LoadAs<uint16_t>(left_over.bytes.data(), i)} << 16;
+    operands.low_bytes[i] = value;
+    operands.high_bytes[i] = value >> 8;
+  }
+  return operands;
+}
+
+int64_t TableBytes(const QuantizedMatrix& matrix) {
+  if (!matrix.multipliers.table.empty()) return sizeof(Tables);
+  return matrix.codebook.empty() ? 0 : offsetof(Tables, multipliers);
+}
+
+void WriteTables(const QuantizedMatrix& matrix, uint8_t* to) {
+  Tables tables{.addend = matrix.multipliers.addend};
+  std::ranges::copy(matrix.codebook, tables.codebook.begin());
+  tables.f16 = AsOperands(tables.codebook, FloatType::kF16);
+  tables.bf16 = AsOperands(tables.codebook, FloatType::kBF16);
+  std::ranges::copy(matrix.multipliers.table, tables.multipliers.begin());
+  std::memcpy(to, &tables, TableBytes(matrix));
+}
+
 // Packs the tile whose first code is `codes`, in rows that are `pitch` apart.
-template <typename Order, int kBits, typename CodeType>
+template <typename Order, Packing kPacking, typename CodeType>
 void PackTile(const CodeType* codes, int64_t pitch, uint8_t* tile) {
+  constexpr int kBits = kPacking.bits;
   for (int fragment = 0; fragment < kTileFragments; ++fragment) {
     const CodeType* origin = codes + Order::Row(fragment, 0) * pitch + Order::Column(fragment, 0);
     std::array<uint32_t, FragmentWords(kBits)> words{};
-#pragma GCC unroll 32
-    for (int pair = 0; pair < kFragmentCodes / 2; ++pair) {
-      const CodeType* both = origin + Order::Row(0, 2 * pair) * pitch + Order::Column(0, 2 * pair);
-      for (int index = 0; index < MostPieces(kBits); ++index) {
-        const Piece piece = PieceOf(kBits, pair, index);
-        const auto bits = [&](uint32_t code) { return code >> piece.first_bit & piece.mask(); };
-        words[piece.word] |= (bits(both[0]) | bits(both[1]) << 16) << piece.shift;
+#pragma GCC unroll 64
+    for (int i = 0; i < kFragmentCodes; ++i) {
+      const uint32_t code = origin[Order::Row(0, i) * pitch + Order::Column(0, i)];
+      const int cell = i % kPacking.cells() * kPacking.cell_bits;
+      for (int index = 0; index < kPacking.most_pieces(); ++index) {
+        const Piece piece = kPacking.PieceOf(i / kPacking.cells(), index);
+        words[piece.word] |= (code >> piece.first_bit & piece.mask()) << (cell + piece.shift);
       }
     }
     for (int word = 0; word < FragmentWords(kBits); ++word) {
@@ -146,9 +207,10 @@ void PackTile(const CodeType* codes, int64_t pitch, uint8_t* tile) {
   }
 }
 
-template <typename Order, int kBits>
+template <typename Order, Packing kPacking>
 void WriteCodes(const CodeSource& source, const MatrixLayout& layout,
                 const TiledMatrix::Sink& sink) {
+  constexpr int kBits = kPacking.bits;
   using CodeType =
       std::conditional_t<kBits <= 8, uint8_t, std::conditional_t<kBits == 16, uint16_t, uint32_t>>;
   const int64_t pitch = layout.format.padded_columns();
@@ -170,7 +232,8 @@ void WriteCodes(const CodeSource& source, const MatrixLayout& layout,
       }
     }
     for (int64_t tile = 0; tile < layout.format.tiles; ++tile) {
-      PackTile<Order, kBits>(&panel[tile * kTileColumns], pitch, &tiles[tile * TileBytes(kBits)]);
+      PackTile<Order, kPacking>(&panel[tile * kTileColumns], pitch,
+                                &tiles[tile * TileBytes(kBits)]);
     }
     sink(tiles);
   }
@@ -181,6 +244,7 @@ void WriteCodes(const CodeSource& source, const MatrixLayout& layout,
 MatrixView MatrixLayout::ViewAt(const uint8_t* block) const {
   return {.codes = block,
           .records = block + records_at,
+          .tables = reinterpret_cast<const Tables*>(block + tables_at),
           .bias = bias_at < bytes ? reinterpret_cast<const float*>(block + bias_at) : nullptr,
           .rows = rows,
           .factor = factor};
@@ -217,19 +281,22 @@ TiledMatrix Tile(const QuantizedMatrix& matrix, TileOrder order, CodeSource sour
   layout.records_at =
       CeilDiv(matrix.rows, kPanelRows) * format.tiles * TileBytes(InfoOf(matrix.element).bits);
   const int64_t record_bytes = format.RecordOffset(RoundUp(layout.rows, format.record_rows), 0);
-  layout.bias_at = layout.records_at + RoundUp(record_bytes, kSectionAlignment);
+  layout.tables_at = layout.records_at + RoundUp(record_bytes, kSectionAlignment);
+  layout.bias_at = layout.tables_at + RoundUp(TableBytes(matrix), kSectionAlignment);
   layout.bytes = layout.bias_at + std::ssize(matrix.bias) * SizeOf(FloatType::kF32);
 
   auto write = [&matrix, order, layout, source = std::move(source),
                 groups = std::move(columns.group_of_span)](const TiledMatrix::Sink& sink) {
     VisitElement(matrix.element, [&](auto element) {
-      constexpr int kBits = InfoOf(element).bits;
+      constexpr Packing kPacking = PackingOf(element);
       if (order == TileOrder::kTensorCore)
-        return WriteCodes<TensorCoreOrder, kBits>(source, layout, sink);
-      WriteCodes<SimdOrder, kBits>(source, layout, sink);
+        return WriteCodes<TensorCoreOrder, kPacking>(source, layout, sink);
+      WriteCodes<SimdOrder, kPacking>(source, layout, sink);
     });
     Bytes rest(layout.bytes - layout.records_at);
     WriteRecords(matrix, layout.format, groups, rest.data());
+    if (matrix.multipliers) WriteMultipliers(matrix, layout.format, rest.data());
+    if (TableBytes(matrix) > 0) WriteTables(matrix, &rest[layout.tables_at - layout.records_at]);
     Narrow(matrix.bias, FloatType::kF32, rest.data() + (layout.bias_at - layout.records_at));
     sink(rest);
   };

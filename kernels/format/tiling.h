@@ -22,8 +22,9 @@ struct MatrixLayout {
   // on are padding, and their input is zero. Empty where every column stays in place.
   std::vector<int32_t> position_of_column;
 
-  // The matrix is one block of memory: codes, records, then any bias.
+  // The matrix is one block of memory: codes, records, then any tables and bias.
   int64_t records_at = 0;
+  int64_t tables_at = 0;
   int64_t bias_at = 0;
   int64_t bytes = 0;
 

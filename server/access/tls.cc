@@ -41,7 +41,7 @@ std::shared_ptr<grpc::ServerCredentials> Tls::Credentials() const {
 
 bool Tls::Trusts(std::string_view certificate, std::string_view chain) const {
   constexpr size_t kMostRemembered = 4096;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (const auto known = clients_.find(certificate);
       known != clients_.end() && (known->second.trusted || known->second.chain.ends_with(chain))) {
     return known->second.trusted;
@@ -89,7 +89,7 @@ void Tls::ReadPair() {
 void Tls::UseAuthorities() {
   const std::string& text = authorities_->text();
   if (AreWholeCertificates(text)) provider_->UpdateRoot(text).IgnoreError();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   trusted_ = text;
   for (auto& [certificate, client] : clients_) client.trusted = LeadsTo(client.chain, trusted_);
 }

@@ -7,11 +7,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "base/mutex.h"
 #include "server/access/certificates.h"
 #include "server/access/watched_file.h"
 
@@ -57,9 +57,10 @@ class Tls {
   bool reported_expiry_ = false;
   std::optional<WatchedFile> authorities_;
 
-  mutable std::mutex mutex_;
-  std::string trusted_;
-  mutable absl::flat_hash_map<std::string, Client> clients_;  // By certificate.
+  mutable Mutex mutex_;
+  std::string trusted_ ABSL_GUARDED_BY(mutex_);
+  mutable absl::flat_hash_map<std::string, Client> clients_
+      ABSL_GUARDED_BY(mutex_);  // By certificate.
 };
 
 }  // namespace qlinear

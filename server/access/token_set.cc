@@ -25,7 +25,7 @@ TokenSet::Digest TokenSet::DigestOf(std::string_view token) {
 
 bool TokenSet::Contains(std::string_view token) const {
   const Digest digest = DigestOf(token);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   bool found = false;
   for (const Digest& known : digests_) {
     found |= CRYPTO_memcmp(known.data(), digest.data(), digest.size()) == 0;
@@ -46,7 +46,7 @@ void TokenSet::Reload() {
 }
 
 void TokenSet::Replace(const std::vector<std::string>& tokens) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   digests_.clear();
   for (const std::string& token : tokens) digests_.push_back(DigestOf(token));
 }

@@ -2,11 +2,11 @@
 
 #include <array>
 #include <cstdint>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/mutex.h"
 #include "server/access/watched_file.h"
 
 namespace qlinear {
@@ -27,8 +27,8 @@ class TokenSet {
   void Replace(const std::vector<std::string>& tokens);
 
   WatchedFile file_;
-  mutable std::mutex mutex_;
-  std::vector<Digest> digests_;
+  mutable Mutex mutex_;
+  std::vector<Digest> digests_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace qlinear

@@ -1,47 +1,25 @@
 #include "server/checkpoint/checkpoint.h"
 
-#include <absl/strings/ascii.h>
-
-#include <optional>
+#include <algorithm>
 #include <utility>
 
 #include "server/checkpoint/gguf.h"
-#include "server/checkpoint/safetensors.h"
-#include "server/checkpoint/unpack.h"
+#include "server/checkpoint/weight_files.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {
 
-namespace fs = std::filesystem;
-
-// In the Hugging Face cache, a model's folder leads to the snapshot of its main branch.
-fs::path FollowCacheReference(const fs::path& path, const Root& root) {
-  if (!fs::exists(path / "refs/main")) return path;
-  const File reference(path / "refs/main", root);
-  std::string revision = reference.ReadText(0, std::min<int64_t>(reference.size(), 256));
-  absl::StripAsciiWhitespace(&revision);
-  return path / "snapshots" / revision;
-}
-
-// The GGUF file that `path` stands for, if any.
-std::optional<fs::path> FindGguf(const fs::path& path, const Root& root) {
-  if (!fs::is_directory(path)) return IsGguf(path, root) ? std::optional(path) : std::nullopt;
-  const std::vector<fs::path> files = FilesEndingIn(path, ".gguf");
-  if (files.empty() || !FilesEndingIn(path, ".safetensors").empty()) return std::nullopt;
-  Require(files.size() <= AllPartsOf(files.front()).size(),
-          "{}: the folder has {} GGUF files, so name the one to load", path.string(), files.size());
-  return files.front();
-}
-
-QuantizedMatrix ReadDense(const Tensor& weight, Orientation orientation) {
-  const auto [rows, columns] = weight.MatrixShape(weight.dtype);
-  if (orientation == Orientation::kUnknown) {
-    weight.Refuse("nothing in the checkpoint says whether it is stored as [out, in] or [in, out]");
+QuantizedMatrix Transposed(QuantizedMatrix matrix, const LayerTensors& layer) {
+  if (!matrix.group_of_column.empty()) layer.Refuse("it is both reordered and stored as [in, out]");
+  for (Bytes* grid : {&matrix.scales.bytes, &matrix.zeros, &matrix.offsets.bytes}) {
+    if (!grid->empty())
+      *grid = qlinear::Transposed(*grid, matrix.row_groups(), matrix.column_groups());
   }
-  if (orientation == Orientation::kOutIn) {
-    return QuantizedMatrix::Dense(rows, columns, weight.ReadFloats());
-  }
-  return QuantizedMatrix::Dense(columns, rows, Transposed(weight.ReadFloats(), rows, columns));
+  matrix.codes = qlinear::Transposed(matrix.codes, matrix.rows, matrix.columns);
+  std::swap(matrix.rows, matrix.columns);
+  std::swap(matrix.group_rows, matrix.group_columns);
+  return matrix;
 }
 
 QuantizedMatrix WithBias(QuantizedMatrix matrix, LayerTensors& tensors) {
@@ -52,50 +30,56 @@ QuantizedMatrix WithBias(QuantizedMatrix matrix, LayerTensors& tensors) {
   return matrix;
 }
 
+// OpenAI's own gpt-oss files name no type.
+Config LoadModelConfig(const WeightFiles& files, const Root& root) {
+  const std::filesystem::path path = files.folder / "config.json";
+  Config config = Config::Load(path, root);
+  const bool is_openai =
+      !config["model_type"] && std::ranges::any_of(files.tensors, [](const auto& entry) {
+        return entry.first.ends_with(".mlp1_bias");
+      });
+  if (!is_openai) return config;
+  return Config::Parse(fmt::format(R"({{"model_type": "gpt_oss", "swiglu_limit": {}}})",
+                                   config["swiglu_limit"].ValueOr(7.0)),
+                       path);
+}
+
 }  // namespace
 
-Checkpoint::Checkpoint(const fs::path& path, const Root& root) {
-  root.ExpectInside(path);
-  const fs::path source = FollowCacheReference(path, root);
-  root.ExpectInside(source);
-  if (const std::optional<fs::path> file = FindGguf(source, root)) {
-    Gguf gguf = OpenGguf(*file, root);
-    is_gguf_ = true;
-    model_type_ = gguf.architecture;
-    read_quantized_ = ReadGgufBlocks;
-    contents_ = FindLayers(std::move(gguf.tensors), {.is_gguf = true});
+Checkpoint::Checkpoint(const std::filesystem::path& path, const Root& root) {
+  WeightFiles files = OpenWeightFiles(path, root);
+  if (!files.gguf.empty()) {
+    Gguf gguf = OpenGguf(files.gguf, root);
+    config_ = gguf.config;
+    scheme_ = {ReadGgufLayer, Writer::kGguf};
+    tensors_ = std::move(gguf.tensors);
+    contents_ = FindLayers(tensors_, {.model = config_, .is_gguf = true});
     return;
   }
 
-  const bool is_folder = fs::is_directory(source);
-  Tensors tensors = is_folder ? OpenSafetensorsFolder(source, root) : OpenSafetensors(source, root);
-  if (is_folder && tensors.empty()) {
-    Fail(Code::kNotFound, "{}: no .safetensors or .gguf file (PyTorch's .bin files are not read)",
-         source.string());
-  }
-  const fs::path folder = is_folder ? source : source.parent_path();
-  const Config whole = Config::Load(folder / "config.json", root);
-  config_ = whole["text_config"].Or(whole);
-  model_type_ = config_["model_type"].Or(whole["model_type"]).Keyword();
-
-  const bool ties = config_["tie_word_embeddings"].Or(whole["tie_word_embeddings"]).ValueOr(true);
-  contents_ =
-      FindLayers(std::move(tensors), {.model_type = model_type_, .ties_head = whole && ties});
+  unread_files_ = std::move(files.unread);
+  config_ = LoadModelConfig(files, root);
+  const char* key = "tie_word_embeddings";
+  const bool ties = config_ && config_["text_config"][key].Or(config_[key]).ValueOr(true);
+  contents_ = FindLayers(files.tensors, {.model = config_, .ties_head = ties});
 
   // A scheme that is refused may have changed the dense layers too, so none of them is served.
-  const absl::Status scheme = Catch([&] { read_quantized_ = ChooseScheme(folder, root, whole); });
+  const absl::Status scheme = Catch([&] { scheme_ = ChooseScheme(files, root, config_); });
   const auto quantized =
       std::ranges::find_if_not(layers(), &LayerTensors::IsDense, &StoredLayer::tensors);
   if (absl::IsInvalidArgument(scheme) && quantized != layers().end())
     quantized->tensors.Refuse("{}", MessageOf(scheme));
   ThrowIfError(scheme);
+  tensors_ = std::move(files.tensors);
 }
 
 QuantizedMatrix Checkpoint::Read(const StoredLayer& layer) const {
   LayerTensors tensors = layer.tensors;
-  return WithBias(tensors.IsDense() ? ReadDense(tensors.Take("weight"), layer.orientation)
-                                    : read_quantized_(tensors),
-                  tensors);
+  if (layer.orientation == Orientation::kUnknown)
+    tensors.Refuse("nothing in the checkpoint says whether it is stored as [out, in] or [in, out]");
+  QuantizedMatrix matrix = tensors.IsDense() ? ReadDense(tensors) : scheme_.read(tensors);
+  if (layer.orientation == Orientation::kInOut) matrix = Transposed(std::move(matrix), tensors);
+  return WithBias(std::move(matrix), tensors);
 }
 
 QuantizedMatrix Checkpoint::ReadOutline(const StoredLayer& layer) {

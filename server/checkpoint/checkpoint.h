@@ -14,19 +14,17 @@ namespace qlinear {
 // An open checkpoint: its headers are read and checked, and its weights are read layer by layer.
 class Checkpoint {
  public:
-  // `path` is a safetensors or GGUF file, a folder of them, or a model's folder in the Hugging Face
-  // cache.
+  // `path` is as OpenWeightFiles takes it.
   Checkpoint(const std::filesystem::path& path, const Root& root);
 
-  // Hugging Face's model type, or GGUF's architecture. Empty if unknown.
-  const std::string& model_type() const { return model_type_; }
-  bool is_gguf() const { return is_gguf_; }
-  // The language model's part of config.json.
+  Writer writer() const { return scheme_.writer; }
+  // config.json. For GGUF, the architecture as its model_type, and the keys that bear on blocks.
   const Config& config() const { return config_; }
 
+  const Tensors& tensors() const { return tensors_; }
+  const Contents& contents() const { return contents_; }
   const std::vector<StoredLayer>& layers() const { return contents_.layers; }
-  // The names of the tensors that belong to no linear layer, sorted.
-  const std::vector<std::string>& other_tensors() const { return contents_.other_tensors; }
+  const std::vector<std::filesystem::path>& unread_files() const { return unread_files_; }
 
   // These are thread-safe.
   QuantizedMatrix Read(const StoredLayer& layer) const;
@@ -34,11 +32,11 @@ class Checkpoint {
   static QuantizedMatrix ReadOutline(const StoredLayer& layer);
 
  private:
-  std::string model_type_;
-  bool is_gguf_ = false;
   Config config_;
-  LayerReader read_quantized_;
+  Scheme scheme_;
+  Tensors tensors_;
   Contents contents_;
+  std::vector<std::filesystem::path> unread_files_;
 };
 
 }  // namespace qlinear

@@ -21,23 +21,30 @@ constexpr int kMaxDepth = 64;
 }  // namespace
 
 Config Config::Load(const std::filesystem::path& path, const Root& root) {
-  Config config;
-  config.file_ = path;
   // A dangling link is a broken download, not a missing file.
-  if (!std::filesystem::exists(std::filesystem::symlink_status(path))) return config;
+  if (!std::filesystem::exists(std::filesystem::symlink_status(path))) {
+    Config absent;
+    absent.file_ = path;
+    return absent;
+  }
   const File file(path, root);
   if (file.size() > kMaxBytes) file.Refuse("too large for a config");
+  return Parse(file.ReadText(0, file.size()), path);
+}
+
+Config Config::Parse(std::string_view text, std::string origin) {
+  Config config;
+  config.file_ = std::move(origin);
   // Python writes these two, and JSON has neither.
-  const std::string text =
-      absl::StrReplaceAll(file.ReadText(0, file.size()), {{"Infinity", "1e308"}, {"NaN", "null"}});
+  const std::string json = absl::StrReplaceAll(text, {{"Infinity", "1e308"}, {"NaN", "null"}});
   const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > kMaxDepth) file.Refuse("nested too deeply");
+    if (depth > kMaxDepth) config.Refuse("nested too deeply");
     return true;
   };
   try {
-    config.value_ = std::make_shared<const Json>(Json::parse(text, limit_depth));
+    config.value_ = std::make_shared<const Json>(Json::parse(json, limit_depth));
   } catch (const Json::exception& error) {
-    file.Refuse("not valid JSON in UTF-8: {}", error.what());
+    config.Refuse("not valid JSON in UTF-8: {}", error.what());
   }
   config.Expect(config.value_->is_object(), "an object");
   return config;
@@ -90,6 +97,14 @@ int64_t Config::GroupSize() const {
 }
 
 bool Config::is_list() const { return *this && value_->is_array(); }
+
+bool Config::is_object() const { return *this && value_->is_object(); }
+
+bool Config::is_set() const { return !empty() && *value_ != Json(false) && *value_ != Json(""); }
+
+bool Config::operator==(const Config& other) const {
+  return *this && other ? *value_ == *other.value_ : !*this && !other;
+}
 
 bool Config::empty() const { return !*this || value_->empty(); }
 

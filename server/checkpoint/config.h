@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/checkpoint/file.h"
+#include "storage/file.h"
 
 namespace qlinear {
 
@@ -22,6 +22,8 @@ class Config {
   Config() = default;
   // Absent if there is no such file.
   static Config Load(const std::filesystem::path& path, const Root& root);
+  // `origin` stands for the file's name in errors.
+  static Config Parse(std::string_view text, std::string origin);
 
   explicit operator bool() const;
   Config operator[](std::string_view key) const;
@@ -43,6 +45,10 @@ class Config {
   int64_t GroupSize() const;
 
   bool is_list() const;
+  bool is_object() const;
+  // Neither absent, false, nor an empty text, list or object.
+  bool is_set() const;
+  bool operator==(const Config& other) const;
   // Absent, or a list or object without items.
   bool empty() const;
   std::vector<Config> Items() const;

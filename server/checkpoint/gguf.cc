@@ -6,56 +6,22 @@
 #include <array>
 #include <bit>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "base/names.h"
+#include "server/checkpoint/schemes/gguf_blocks.h"
 
 namespace qlinear {
 namespace {
 
 constexpr std::string_view kMagic = "GGUF";
 
-struct TensorType {
-  uint32_t id;
-  std::string_view name;
-  int block_values = 1;
-  int block_bytes = 0;  // 0 for the types that are here only to be refused by name.
-};
-
-constexpr auto kTensorTypes = std::to_array<TensorType>({
-    {0, "F32", 1, 4},
-    {1, "F16", 1, 2},
-    {30, "BF16", 1, 2},
-    {2, "Q4_0", 32, 18},
-    {3, "Q4_1", 32, 20},
-    {8, "Q8_0", 32, 34},
-    {12, "Q4_K", 256, 144},
-    {13, "Q5_K", 256, 176},
-    {14, "Q6_K", 256, 210},
-    {6, "Q5_0"},
-    {7, "Q5_1"},
-    {9, "Q8_1"},
-    {10, "Q2_K"},
-    {11, "Q3_K"},
-    {15, "Q8_K"},
-    {16, "IQ2_XXS"},
-    {17, "IQ2_XS"},
-    {18, "IQ3_XXS"},
-    {19, "IQ1_S"},
-    {20, "IQ4_NL"},
-    {21, "IQ3_S"},
-    {22, "IQ2_S"},
-    {23, "IQ4_XS"},
-    {29, "IQ1_M"},
-    {34, "TQ1_0"},
-    {35, "TQ2_0"},
-    {39, "MXFP4"},
-    {40, "NVFP4"},
-});
-
 // The types of metadata values.
 constexpr uint32_t kU16 = 2;
 constexpr uint32_t kU32 = 4;
+constexpr uint32_t kF32 = 6;
 constexpr uint32_t kString = 8;
 constexpr uint32_t kArray = 9;
 constexpr std::array kValueBytes{1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
@@ -126,8 +92,8 @@ Tensor ReadTensor(Cursor& cursor, const std::shared_ptr<const File>& file) {
   std::ranges::reverse(tensor.shape);
 
   const auto id = cursor.Read<uint32_t>();
-  const auto* known = std::ranges::find(kTensorTypes, id, &TensorType::id);
-  const TensorType type = known == kTensorTypes.end() ? TensorType{} : *known;
+  const auto known = std::ranges::find(GgufTypes(), id, &GgufType::id);
+  const GgufType type = known == GgufTypes().end() ? GgufType{} : *known;
   tensor.dtype = type.name.empty() ? fmt::format("number {}", id) : type.name;
   const std::optional<int64_t> size = CheckedProduct(tensor.shape, std::max(type.block_bytes, 1));
   if (!size || tensor.shape.back() % type.block_values != 0) {
@@ -138,7 +104,20 @@ Tensor ReadTensor(Cursor& cursor, const std::shared_ptr<const File>& file) {
   return tensor;
 }
 
-void AddPart(const std::filesystem::path& path, const Root& root, int64_t parts, Gguf& gguf) {
+// One F32, or an array with one for each layer.
+nlohmann::json ReadFloats(Cursor& cursor, uint32_t type, const File& file) {
+  constexpr uint64_t kMostLayers = 65536;
+  if (type == kF32) return cursor.Read<float>();
+  if (type != kArray || cursor.Read<uint32_t>() != kF32) file.Refuse("expected limits of type F32");
+  const auto count = cursor.Read<uint64_t>();
+  if (count > kMostLayers) file.Refuse("it has limits for {} layers", count);
+  std::vector<float> values(count);
+  for (float& value : values) value = cursor.Read<float>();
+  return values;
+}
+
+void AddPart(const std::filesystem::path& path, const Root& root, int64_t parts,
+             nlohmann::json& config, Tensors& all) {
   const auto file = std::make_shared<const File>(path, root);
   Cursor cursor(*file);
   if (cursor.Read<uint32_t>() != LoadAs<uint32_t>(kMagic.data())) file->Refuse("not a GGUF file");
@@ -152,7 +131,13 @@ void AddPart(const std::filesystem::path& path, const Root& root, int64_t parts,
     const std::string key = cursor.ReadName();
     const auto type = cursor.Read<uint32_t>();
     if (key == "general.architecture" && type == kString) {
-      gguf.architecture = cursor.ReadName();
+      config["model_type"] = ValidUtf8(cursor.ReadName());
+    } else if (key == "general.type" && type == kString) {
+      if (cursor.ReadName() == "adapter")
+        file->Refuse("adapters are not applied. Merge it into its base model");
+    } else if (const std::string_view leaf = SplitLast(key).second;
+               IsOneOf(leaf, {"swiglu_clamp_exp", "swiglu_clamp_shexp"})) {
+      config[leaf] = ReadFloats(cursor, type, *file);
     } else if (key == "general.alignment") {
       alignment = type == kU32 ? cursor.Read<uint32_t>() : 0;
       if (!std::has_single_bit(alignment)) file->Refuse("general.alignment is no power of two");
@@ -174,7 +159,7 @@ void AddPart(const std::filesystem::path& path, const Root& root, int64_t parts,
       tensor.Refuse("the file is truncated: it ends before the tensor does");
     }
     tensor.offset += data_start;
-    AddTensor(std::move(tensor), gguf.tensors);
+    AddTensor(std::move(tensor), all);
   }
 }
 
@@ -186,13 +171,12 @@ bool IsGguf(const std::filesystem::path& path, const Root& root) {
 
 Gguf OpenGguf(const std::filesystem::path& path, const Root& root) {
   Gguf gguf;
+  auto config = nlohmann::json::object();
   const std::vector<std::filesystem::path> parts = AllPartsOf(path);
-  for (const std::filesystem::path& part : parts) AddPart(part, root, std::ssize(parts), gguf);
+  for (const std::filesystem::path& part : parts)
+    AddPart(part, root, std::ssize(parts), config, gguf.tensors);
+  gguf.config = Config::Parse(config.dump(), path);
   return gguf;
-}
-
-int GgufBlockBytes(std::string_view type) {
-  return std::ranges::find(kTensorTypes, type, &TensorType::name)->block_bytes;
 }
 
 }  // namespace qlinear

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
-#include <string_view>
 
-#include "server/checkpoint/tensor.h"
+#include "server/checkpoint/config.h"
+#include "storage/tensor.h"
 
 namespace qlinear {
 
 struct Gguf {
-  std::string architecture;
+  Config config;    // The architecture as `model_type`, and any limits of a clamp.
   Tensors tensors;  // One of a type that is never decoded has no bytes.
 };
 
@@ -18,7 +17,5 @@ bool IsGguf(const std::filesystem::path& path, const Root& root);
 
 // Reads and checks the header, and those of the other parts if the file is split.
 Gguf OpenGguf(const std::filesystem::path& path, const Root& root);
-
-int GgufBlockBytes(std::string_view type);
 
 }  // namespace qlinear

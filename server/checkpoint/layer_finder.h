@@ -6,31 +6,33 @@
 #include <vector>
 
 #include "server/checkpoint/layer_tensors.h"
+#include "server/checkpoint/orientation.h"
 
 namespace qlinear {
-
-// How a dense weight is stored.
-enum class Orientation : uint8_t { kOutIn, kInOut, kUnknown };
 
 struct StoredLayer {
   LayerTensors tensors;
   Orientation orientation = Orientation::kOutIn;
+  bool is_from_stack = false;
 
   const std::string& name() const { return tensors.name(); }
 };
 
+// Each tensor is in one of these, but for an embedding that also serves as the head.
 struct Contents {
   std::vector<StoredLayer> layers;
-  std::vector<std::string> other_tensors;
+  std::vector<Tensor> asides;      // They describe activations or routing.
+  std::vector<Tensor> not_linear;  // Norms, embeddings, convolutions.
+  std::vector<Tensor> unknown;
 };
 
 struct Conventions {
+  Config model;
   bool is_gguf = false;
-  std::string model_type;
   bool ties_head = true;  // Without an output head of its own, the model uses its embedding.
 };
 
 // A stack of experts becomes one layer for each, named "….experts.<e>.<projection>".
-Contents FindLayers(Tensors tensors, const Conventions& conventions);
+Contents FindLayers(const Tensors& tensors, const Conventions& conventions);
 
 }  // namespace qlinear

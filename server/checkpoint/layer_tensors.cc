@@ -3,21 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 namespace qlinear {
-namespace {
-
-// These describe activations, the KV cache or routing, and leave W and the bias alone.
-bool IsAside(std::string_view suffix) {
-  static constexpr std::array kOthers{"activation_scale", "k_scale", "v_scale", "kv_scale",
-                                      "e_score_correction_bias"};
-  return suffix.starts_with("input_") || suffix.starts_with("output_") ||
-         std::ranges::find(kOthers, suffix) != kOthers.end();
-}
-
-}  // namespace
 
 int64_t LayerTensors::stored_bytes() const {
   int64_t bytes = 0;
@@ -44,7 +32,7 @@ const Tensor* LayerTensors::TakeOptional(std::string_view suffix) {
 
 void LayerTensors::ExpectAllTaken() const {
   for (const auto& [suffix, tensor] : tensors_) {
-    if (!IsAside(suffix) && std::ranges::find(taken_, suffix) == taken_.end()) {
+    if (std::ranges::find(taken_, suffix) == taken_.end()) {
       tensor.Refuse("it is no part of the layer's format, so the weights cannot be read exactly");
     }
   }
@@ -54,18 +42,17 @@ bool LayerTensors::IsDense() const {
   return Has("weight") && std::ranges::all_of(tensors_, [](const auto& entry) {
            const auto& [suffix, tensor] = entry;
            if (suffix == "weight") return tensor.float_type().has_value();
-           return suffix == "bias" || IsAside(suffix);
+           return suffix == "bias";
          });
 }
 
 LayerTensors LayerTensors::Expert(std::string name, int64_t index, int64_t count) const {
   Tensors slices;
   for (const auto& [suffix, tensor] : tensors_) {
-    if (IsAside(suffix)) continue;
-    if (tensor.shape.empty() || tensor.shape.front() != count) {
+    const bool is_shared = tensor.shape.empty();  // One scale for all.
+    if (!is_shared && tensor.shape.front() != count)
       tensor.Refuse("expected a stack of {} experts, found shape {}", count, tensor.shape);
-    }
-    slices.emplace(suffix, tensor.Slice(index));
+    slices.emplace(suffix, is_shared ? tensor : tensor.Slice(index));
   }
   return {std::move(name), std::move(slices)};
 }

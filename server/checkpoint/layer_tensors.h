@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/checkpoint/tensor.h"
+#include "storage/tensor.h"
 
 namespace qlinear {
 
@@ -26,7 +26,7 @@ class LayerTensors {
   const Tensor* TakeOptional(std::string_view suffix);
   void ExpectAllTaken() const;
 
-  // Whether this is a float `weight` with, at most, a bias and tensors that do not bear on it.
+  // Whether this is a float `weight` with, at most, a bias.
   bool IsDense() const;
   // Expert `index` of `count`, where each tensor is a stack of them.
   LayerTensors Expert(std::string name, int64_t index, int64_t count) const;

@@ -6,19 +6,16 @@
 #include <thread>
 #include <utility>
 
-#include "base/memory.h"
-
 namespace qlinear {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Copying and encoding more than this would hold up a polling thread's other calls.
-constexpr int64_t kMaxDecodeBytes = kMiB;
+using Answer = FairQueue::Answer;
 
 absl::Status StillWanted(const Call& call, Time now) {
-  if (call.Cancelled()) return absl::CancelledError("the caller has gone");
   if (now >= call.deadline) return absl::DeadlineExceededError("the deadline passed in the queue");
+  if (call.Cancelled()) return absl::CancelledError("the call was cancelled");
   return absl::OkStatus();
 }
 
@@ -32,11 +29,13 @@ Engine::Engine(Backend& backend, EngineOptions options)
     : options_(std::move(options)),
       decode_workers_(options_.lanes),
       bulk_workers_(options_.bulk_lanes) {
+  const int express_lanes = options_.lanes > 1 ? CeilDiv(options_.lanes, 4) : 0;
   for (int i = 0; i < options_.lanes + options_.bulk_lanes; ++i) {
-    const bool urgent = i < options_.lanes;
-    const int64_t bytes = urgent ? options_.lane_bytes : options_.bulk_lane_bytes;
-    flights_.push_back(std::make_unique<Flight>(backend, LaneOptions{bytes, urgent}));
-    (urgent ? free_ : free_bulk_).push_back(flights_.back().get());
+    LaneOptions lane{options_.lane_bytes,
+                     i < express_lanes ? Priority::kExpress : Priority::kDecode};
+    if (i >= options_.lanes) lane = {options_.bulk_lane_bytes, Priority::kBulk};
+    flights_.push_back(std::make_unique<Flight>(backend, lane));
+    FreeFlights(lane.priority).push_back(flights_.back().get());
   }
 }
 
@@ -47,22 +46,22 @@ void Engine::Submit(std::span<Call* const> calls, bool will_poll) {
   absl::InlinedVector<Call*, 16> decode_calls;
   for (Call* call : calls) {
     call->submitted = now;
-    call->lane_bytes_per_row = call->operation.lane_bytes();
     IsBulk(*call) ? SubmitBulk(*call) : decode_calls.push_back(call);
   }
 
   absl::InlinedVector<Flight*, 8> boarded;
-  std::unique_lock lock(mutex_);
-  queue_.insert(queue_.end(), decode_calls.begin(), decode_calls.end());
-  while (!free_.empty() && Refill(*free_.back())) {
-    boarded.push_back(free_.back());
-    free_.pop_back();
+  Lock lock(mutex_);
+  for (Call* call : decode_calls) {
+    ++call->share->open_decode_calls;
+    decode_queue_.Push(*call);
   }
-  for (; queue_.size() > options_.max_queued_calls; queue_.pop_back()) {
-    finished_.push_back({.call = queue_.back(), .status = QueueIsFull(options_.max_queued_calls)});
+  for (const Priority priority : {Priority::kExpress, Priority::kDecode}) {
+    for (auto& free = FreeFlights(priority); !free.empty() && Refill(*free.back()); free.pop_back())
+      boarded.push_back(free.back());
   }
-  finished_count_ = finished_.size();
-  lock.unlock();
+  while (decode_queue_.size() > options_.max_queued_calls)
+    Retire({.call = &decode_queue_.Evict(), .status = QueueIsFull(options_.max_queued_calls)});
+  lock.Release();
 
   for (Flight* flight : boarded) Dispatch(*flight, will_poll);
   while (!will_poll && FinishSome()) {
@@ -70,9 +69,7 @@ void Engine::Submit(std::span<Call* const> calls, bool will_poll) {
 }
 
 bool Engine::IsBulk(const Call& call) const {
-  const Operation& operation = call.operation;
-  return call.rows > kMaxDecodeRows || call.rows * call.lane_bytes_per_row > options_.lane_bytes ||
-         call.rows * (operation.input_bytes() + operation.reply_bytes()) > kMaxDecodeBytes;
+  return !call.has_decode_size() || call.rows * call.operation.lane_bytes() > options_.lane_bytes;
 }
 
 void Engine::Dispatch(Flight& flight, bool will_poll) {
@@ -105,8 +102,9 @@ bool Engine::Poll() {
 
 // The search goes round, so that no lane waits for busier ones.
 Flight* Engine::ClaimLanded() {
-  const std::unique_lock asking(asking_mutex_, std::try_to_lock);
-  for (size_t i = 0; asking && i < flights_.size(); ++i) {
+  Lock asking(asking_mutex_, std::defer_lock);
+  if (!asking.TryToTake()) return nullptr;
+  for (size_t i = 0; i < flights_.size(); ++i) {
     Flight& flight = *flights_[next_to_ask_++ % flights_.size()];
     if (!flight.polled || !Landed(flight)) continue;
     flight.polled = false;
@@ -119,12 +117,12 @@ Flight* Engine::ClaimLanded() {
 bool Engine::FinishSome() {
   constexpr ptrdiff_t kShare = 16;
   if (finished_count_ == 0) return false;
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const auto end = finished_.begin() + std::min(kShare, std::ssize(finished_));
   const absl::InlinedVector<Segment, kShare> share(finished_.begin(), end);
   finished_.erase(finished_.begin(), end);
   finished_count_ = finished_.size();
-  lock.unlock();
+  lock.Release();
   for (const Segment& segment : share) segment.call->Finish(segment.status);
   return !share.empty();
 }
@@ -133,72 +131,79 @@ bool Engine::FinishSome() {
 // again.
 bool Engine::Advance(Flight& flight) {
   Collect(flight);
-  const std::lock_guard lock(mutex_);
-  for (Pass& pass : flight.passes())
-    std::ranges::move(pass.segments(), std::back_inserter(finished_));
+  const Lock lock(mutex_);
+  for (Pass& pass : flight.passes()) {
+    for (Segment& segment : pass.segments()) Retire(std::move(segment));
+  }
   flight.Clear();
-  const bool refilled = Refill(flight);
-  finished_count_ = finished_.size();
-  if (!refilled) free_.push_back(&flight);
-  return refilled;
+  if (Refill(flight)) return true;
+  FreeFlights(flight.priority()).push_back(&flight);
+  return false;
 }
 
-// With the oldest queued call, and as many as fit beside it.
+void Engine::Retire(Segment segment) {
+  --segment.call->share->open_decode_calls;
+  finished_.push_back(std::move(segment));
+  finished_count_ = finished_.size();
+}
+
+// With the call whose turn it is, and as many as fit beside it.
 bool Engine::Refill(Flight& flight) {
-  while (flight.empty() && !queue_.empty()) BoardQueuedCalls(flight);
+  while (flight.empty() && !decode_queue_.empty()) {
+    decode_queue_.Offer([&, now = Clock::now()](Call& call) {
+      mutex_.AssertHeld();
+      return Board(call, flight, now);
+    });
+    if (flight.priority() == Priority::kExpress) break;  // No call may be fit for it.
+  }
   return !flight.empty();
 }
 
-// Calls that nobody waits for any more are finished instead.
-void Engine::BoardQueuedCalls(Flight& flight) {
-  // Bounds the time under the lock when the queue is long.
-  constexpr ptrdiff_t kLookAhead = 256;
-  const Time now = Clock::now();
-  const auto end = queue_.begin() + std::min(kLookAhead, std::ssize(queue_));
-  auto kept = queue_.begin();
-  auto next = queue_.begin();
-  for (; next != end && !flight.full(); ++next) {
-    Call* call = *next;
-    if (absl::Status status = StillWanted(*call, now); !status.ok()) {
-      finished_.push_back({.call = call, .status = std::move(status)});
-    } else if (!flight.Board({call, 0, call->rows})) {
-      *kept++ = call;
-    }
+// A call that nobody waits for any more is finished instead.
+Answer Engine::Board(Call& call, Flight& flight, Time now) {
+  if (flight.priority() == Priority::kExpress && call.share->open_decode_calls > 1)
+    return Answer::kNotThisCaller;
+  if (absl::Status status = StillWanted(call, now); !status.ok()) {
+    Retire({.call = &call, .status = std::move(status)});
+  } else if (!flight.Board({&call, 0, call.rows})) {
+    return Answer::kNotThisCall;
   }
-  queue_.erase(kept, next);
+  return flight.full() ? Answer::kTakenAndFull : Answer::kTaken;
 }
 
 void Engine::SubmitBulk(Call& call) {
-  {
-    std::unique_lock lock(mutex_);
-    if (queued_bulk_ >= options_.max_queued_calls) {
-      lock.unlock();
-      return call.Finish(QueueIsFull(options_.max_queued_calls));
-    }
-    ++queued_bulk_;
-  }
-  Offload([this, &call] {
-    {
-      const std::lock_guard lock(mutex_);
-      --queued_bulk_;
-    }
-    call.Finish(WithBulkFlight([&](Flight& flight) { return RunInPieces(call, flight); }));
+  Lock lock(mutex_);
+  bulk_queue_.Push(call);
+  if (bulk_queue_.size() <= options_.max_queued_calls)
+    return bulk_workers_.Post([this] { RunNextBulkCall(); });
+  Call& refused = bulk_queue_.Evict();
+  lock.Release();
+  refused.Finish(QueueIsFull(options_.max_queued_calls));
+}
+
+// It is posted once for each call in the queue.
+void Engine::RunNextBulkCall() {
+  Call* next = nullptr;
+  Lock lock(mutex_);
+  bulk_queue_.Offer([&](Call& call) {
+    next = &call;
+    return Answer::kTakenAndFull;
   });
+  lock.Release();
+  absl::Status status;
+  WithBulkFlight([&](Flight& flight) { status = RunInPieces(*next, flight); });
+  next->Finish(std::move(status));
 }
 
 absl::Status Engine::RunInPieces(Call& call, Flight& flight) {
-  const int64_t row_bytes = call.lane_bytes_per_row;
+  const int64_t row_bytes = call.operation.lane_bytes();
   const int piece = static_cast<int>(flight.lane_bytes() / row_bytes);
   if (piece == 0) {
     return absl::ResourceExhaustedError(
         fmt::format("one row needs {} bytes of working memory, and the limit is {}", row_bytes,
                     flight.lane_bytes()));
   }
-  absl::Status status = Catch([&] {
-    for (int i = 0; i < call.operation.output_count(); ++i) {
-      Reserve(*call.outputs[i], call.rows * call.operation.output_bytes(i));
-    }
-  });
+  absl::Status status;
   for (int row = 0; row < call.rows && status.ok(); row += piece) {
     status = StillWanted(call, Clock::now());
     if (!status.ok()) break;
@@ -212,41 +217,28 @@ absl::Status Engine::RunInPieces(Call& call, Flight& flight) {
   return status;
 }
 
-void Engine::Dequantize(const Layer& layer, int first_row, int rows, FloatType type,
-                        std::string& output, std::function<void(absl::Status)> done) {
-  const auto run = [=, this, &layer, &output](Flight& flight) {
-    const int64_t count = int64_t{rows} * layer.held_columns();
-    uint8_t* weights = nullptr;
-    flight.launched = Clock::now();
-    flight.status = Guard([&] {
-      flight.lane().shared().Reset();
-      flight.lane().scratch().Reset();
-      weights = flight.lane().shared().Take(count * SizeOf(type));
-      flight.lane().Dequantize(*layer.weights, first_row, rows, type, weights);
+void Engine::RunInBulk(std::function<void(Lane&)> launch,
+                       std::function<void(absl::Status)> collect) {
+  bulk_workers_.Post([this, launch = std::move(launch), collect = std::move(collect)] {
+    WithBulkFlight([&](Flight& flight) {
+      flight.Clear();
+      flight.launched = Clock::now();
+      flight.status = Guard([&] { launch(flight.lane()); });
+      AwaitLanding(flight);
+      collect(flight.status);
     });
-    AwaitLanding(flight);
-    if (!flight.status.ok()) return flight.status;
-    return Catch([&] {
-      if (!AllFinite(type, weights, count)) {
-        Fail(Code::kOutOfRange, "a weight of {} is too large for {}", Quoted(layer.name),
-             NameOf(type));
-      }
-      output.append(reinterpret_cast<const char*>(weights), count * SizeOf(type));
-    });
-  };
-  Offload([this, run, done = std::move(done)] { done(WithBulkFlight(run)); });
+  });
 }
 
 // There are as many of these flights as workers, so one is always free.
-absl::Status Engine::WithBulkFlight(const std::function<absl::Status(Flight&)>& work) {
-  std::unique_lock lock(mutex_);
-  Flight& flight = *free_bulk_.back();
-  free_bulk_.pop_back();
-  lock.unlock();
-  absl::Status status = work(flight);
-  lock.lock();
-  free_bulk_.push_back(&flight);
-  return status;
+void Engine::WithBulkFlight(absl::FunctionRef<void(Flight&)> work) {
+  Lock lock(mutex_);
+  Flight& flight = *FreeFlights(Priority::kBulk).back();
+  FreeFlights(Priority::kBulk).pop_back();
+  lock.Release();
+  work(flight);
+  lock.Take();
+  FreeFlights(Priority::kBulk).push_back(&flight);
 }
 
 void Engine::Launch(Flight& flight) {
@@ -303,13 +295,15 @@ absl::Status Engine::Guard(absl::FunctionRef<void()> work) {
 }
 
 int Engine::lanes_in_use() const {
-  const std::lock_guard lock(mutex_);
-  return static_cast<int>(flights_.size() - free_.size() - free_bulk_.size());
+  const Lock lock(mutex_);
+  size_t in_use = flights_.size();
+  for (const std::vector<Flight*>& free : free_) in_use -= free.size();
+  return static_cast<int>(in_use);
 }
 
 int Engine::queued_calls() const {
-  const std::lock_guard lock(mutex_);
-  return static_cast<int>(queue_.size() + queued_bulk_);
+  const Lock lock(mutex_);
+  return static_cast<int>(decode_queue_.size() + bulk_queue_.size());
 }
 
 }  // namespace qlinear

@@ -2,8 +2,9 @@
 //
 // A decode call takes a free lane at once, on the thread that submits it, and that thread polls for
 // its end: the kernel takes less time than waking another thread would. When all lanes are busy,
-// calls queue, and share the next lane. Long work runs on workers with
-// lanes of their own, so it never holds up a decode call.
+// calls queue, and share the next lane. A quarter of the lanes are express: they go first on the
+// device, and are for callers that have only one call open. Long work runs on workers with lanes of
+// their own, so it never holds up a decode call.
 //
 // Under load, one polling thread at a time asks which lanes have finished, because the GPU's driver
 // takes a lock anyway. Copying results out and replying go on in parallel.
@@ -12,19 +13,20 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <span>
-#include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/thread_pool.h"
 #include "kernels/backend.h"
 #include "server/engine/call.h"
+#include "server/engine/fair_queue.h"
 #include "server/engine/flight.h"
 
 namespace qlinear {
@@ -59,13 +61,9 @@ class Engine {
   // While this is true, some thread must keep calling Poll.
   bool needs_polling() const { return polled_flights_ > 0 || finished_count_ > 0; }
 
-  // Appends rows of a layer's slice to `output`, and calls `done` on a worker. The layer and
-  // `output` must last until then.
-  void Dequantize(const Layer& layer, int first_row, int rows, FloatType type, std::string& output,
-                  std::function<void(absl::Status)> done);
-
-  // Runs other long work on a worker.
-  void Offload(std::function<void()> work) { bulk_workers_.Post(std::move(work)); }
+  // For device work that is no call. On a worker, `launch` gets an empty bulk lane. `collect` is
+  // called once that has finished or failed, and before it is used again.
+  void RunInBulk(std::function<void(Lane&)> launch, std::function<void(absl::Status)> collect);
 
   // Runs device work, and turns what it throws into a status. Notes a fault of the device.
   absl::Status Guard(absl::FunctionRef<void()> work);
@@ -78,16 +76,21 @@ class Engine {
  private:
   bool IsBulk(const Call& call) const;
   void SubmitBulk(Call& call);
+  void RunNextBulkCall();
   absl::Status RunInPieces(Call& call, Flight& flight);
-  absl::Status WithBulkFlight(const std::function<absl::Status(Flight&)>& work);
+  void WithBulkFlight(absl::FunctionRef<void(Flight&)> work);
 
   void Dispatch(Flight& flight, bool will_poll);
   Flight* ClaimLanded();
   bool FinishSome();
   bool Advance(Flight& flight);
-  // These need the lock.
-  bool Refill(Flight& flight);
-  void BoardQueuedCalls(Flight& flight);
+  bool Refill(Flight& flight) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  FairQueue::Answer Board(Call& call, Flight& flight, Time now)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Retire(Segment segment) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::vector<Flight*>& FreeFlights(Priority priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return free_[static_cast<size_t>(priority)];
+  }
 
   void Launch(Flight& flight);
   bool Landed(Flight& flight);
@@ -98,17 +101,16 @@ class Engine {
   std::vector<std::unique_ptr<Flight>> flights_;
   std::atomic<bool> faulted_ = false;
 
-  std::mutex asking_mutex_;  // Held while the device is asked which flights have landed.
-  size_t next_to_ask_ = 0;
+  Mutex asking_mutex_;  // Held while the device is asked which flights have landed.
+  size_t next_to_ask_ ABSL_GUARDED_BY(asking_mutex_) = 0;
   std::atomic<int> polled_flights_ = 0;
   std::atomic<size_t> finished_count_ = 0;  // Saves spinning threads the lock.
 
-  mutable std::mutex mutex_;
-  std::vector<Flight*> free_;
-  std::vector<Flight*> free_bulk_;
-  std::deque<Call*> queue_;
-  std::deque<Segment> finished_;  // Their calls have not been told yet.
-  size_t queued_bulk_ = 0;
+  mutable Mutex mutex_;
+  std::array<std::vector<Flight*>, 3> free_ ABSL_GUARDED_BY(mutex_);  // By priority.
+  FairQueue decode_queue_ ABSL_GUARDED_BY(mutex_){&Share::decode};
+  FairQueue bulk_queue_ ABSL_GUARDED_BY(mutex_){&Share::bulk};
+  std::deque<Segment> finished_ ABSL_GUARDED_BY(mutex_);  // Their calls have not been told yet.
 
   // Last, so that they stop first.
   ThreadPool decode_workers_;

@@ -12,8 +12,8 @@ constexpr int64_t kMaxSharedMultiplyAdds = int64_t{1} << 28;
 
 bool Flight::Board(const Segment& segment) {
   const Operation& operation = segment.call->operation;
-  const int64_t bytes = segment.rows * segment.call->lane_bytes_per_row;
-  if (!empty() && (rows_ + segment.rows > kMaxRows || bytes_ + bytes > lane_bytes_)) return false;
+  const int64_t bytes = segment.rows * operation.lane_bytes();
+  if (!empty() && (rows_ + segment.rows > kMaxRows || bytes_ + bytes > lane_bytes())) return false;
   Pass* pass = FindPass(operation, segment.rows);
   if (pass == nullptr) pass = OpenPass(operation);
   if (pass == nullptr) return false;
@@ -31,31 +31,24 @@ Pass* Flight::FindPass(const Operation& operation, int rows) {
 }
 
 Pass* Flight::OpenPass(const Operation& operation) {
-  const int64_t total = multiply_adds_ + operation.multiply_adds();
+  const int64_t total = multiply_adds_ + operation.multiply_adds;
   if (!empty() && (total > kMaxSharedMultiplyAdds || !backend_.ReturnsQuickly(total)))
     return nullptr;
   multiply_adds_ = total;
-  if (pass_count_ == passes_.size()) passes_.emplace_back(*lane_);
+  if (pass_count_ == passes_.size()) passes_.emplace_back(*lane_, steps_);
   return &passes_[pass_count_++];
 }
 
 void Flight::Launch() {
-  lane_->shared().Reset();
-  lane_->scratch().Reset();
-  products_.clear();
-  for (Pass& pass : passes()) pass.AddFirstStage(products_);
-  Multiply();
-  for (Pass& pass : passes()) pass.AddSecondStage(products_);
-  Multiply();
-  for (Pass& pass : passes()) pass.MixExperts();
-}
-
-void Flight::Multiply() {
-  if (!products_.empty()) lane_->Multiply(products_);
-  products_.clear();
+  for (Pass& pass : passes()) pass.AddSteps();
+  lane_->Run(steps_);
 }
 
 void Flight::Clear() {
+  lane_->shared().Reset();
+  lane_->scratch().Reset();
+  for (std::vector<Product>& products : steps_.stages) products.clear();
+  steps_.mixtures.clear();
   for (Pass& pass : passes()) pass.Clear();
   rows_ = 0;
   bytes_ = multiply_adds_ = 0;

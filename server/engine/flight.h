@@ -13,19 +13,17 @@
 
 namespace qlinear {
 
-// The most rows that queued calls are merged to, and the most that a decode call has.
-inline constexpr int kMaxDecodeRows = 16;
-
 // A lane, and the calls that travel on it together. Those with equal operations share a pass over
 // the weights, and all passes share their launches, which cost the host more than a small kernel
 // costs the device.
 class Flight {
  public:
   Flight(Backend& backend, LaneOptions options)
-      : backend_(backend), lane_(backend.NewLane(options)), lane_bytes_(options.bytes) {}
+      : backend_(backend), lane_(backend.NewLane(options)), options_(options) {}
 
   Lane& lane() { return *lane_; }
-  int64_t lane_bytes() const { return lane_bytes_; }
+  int64_t lane_bytes() const { return options_.bytes; }
+  Priority priority() const { return options_.priority; }
   std::span<Pass> passes() { return std::span(passes_).first(pass_count_); }
 
   // False if there is no room for it. An empty flight takes anything.
@@ -36,6 +34,7 @@ class Flight {
   bool is_quick() const { return backend_.ReturnsQuickly(multiply_adds_); }
 
   void Launch();
+  // Frees the lane's memory too.
   void Clear();
 
   Time launched;
@@ -49,11 +48,10 @@ class Flight {
   // Each gives null if there is no room.
   Pass* FindPass(const Operation& operation, int rows);
   Pass* OpenPass(const Operation& operation);
-  void Multiply();
 
   const Backend& backend_;
   std::unique_ptr<Lane> lane_;
-  int64_t lane_bytes_;
+  LaneOptions options_;
 
   int rows_ = 0;
   int64_t bytes_ = 0;
@@ -61,7 +59,7 @@ class Flight {
 
   std::vector<Pass> passes_;  // Kept for their capacity.
   size_t pass_count_ = 0;
-  std::vector<Product> products_;
+  Steps steps_;
 };
 
 }  // namespace qlinear

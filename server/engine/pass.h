@@ -26,56 +26,44 @@ struct PassReport {
   int64_t weight_bytes = 0;
 };
 
-// One pass over some weights, for calls with equal operations: copies their rows in, says what the
-// device has to do, and copies each call's results out. Reused from call to call.
+// One pass over some weights, for calls with equal operations. The device works on a lone call's
+// own buffers if it can reach them. Otherwise rows are copied in and out. Reused from call to call.
 class Pass {
  public:
-  explicit Pass(Lane& lane) : lane_(lane) {}
+  Pass(Lane& lane, Steps& steps) : lane_(lane), steps_(steps) {}
 
-  void Add(const Segment& segment);
-  void Clear();
   std::span<Segment> segments() { return segments_; }
   const Operation& operation() const { return segments_.front().call->operation; }
   int rows() const { return rows_; }
 
-  // In this order. Each stage's products must be started before the next stage.
-  void AddFirstStage(std::vector<Product>& products);
-  void AddSecondStage(std::vector<Product>& products);
-  void MixExperts();
+  // For an operation's `lower`.
+
+  Lane& lane() { return lane_; }
+  const InputRows& input() const { return input_; }
+  const OutputRows& output(size_t index) const { return outputs_[index]; }
+  void Multiply(int stage, const Layer& layer, const InputRows& input, OutputRows output,
+                Activation activation = Activation::kIdentity);
+  void Mix(const Mixture& mixture) { steps_.mixtures.push_back(mixture); }
+
+  // For its flight, in this order.
+
+  void Add(const Segment& segment);
+  void AddSteps();
   // Once the lane has finished. Fails a segment whose finite input gave a result that is not.
   void Collect();
-
   PassReport Report() const;
+  void Clear();
 
  private:
-  // The rows that go through one MLP. They are consecutive among all (row, expert) slots.
-  struct Visit {
-    const Mlp* mlp;
-    InputRows input;
-    int first_slot;
-  };
-
-  void CopyIn();
-  InputRows InputFor(const Layer& layer);
-  void AddHiddenProducts(std::vector<Product>& products);
-  void Route();
-  OutputRows TakeSlots(int pitch);
-  Product Use(const Layer& layer, const InputRows& input, OutputRows output,
-              Activation activation = Activation::kIdentity);
+  void PlaceInput(bool in_place);
 
   Lane& lane_;
+  Steps& steps_;
   std::vector<Segment> segments_;
   int rows_ = 0;
   InputRows input_;
   std::vector<OutputRows> outputs_;
   int64_t weight_bytes_ = 0;
-
-  // For blocks.
-  std::vector<Visit> visits_;
-  OutputRows hidden_;
-  OutputRows parts_;  // Each expert's results.
-  Term* terms_ = nullptr;
-  std::vector<std::pair<int32_t, int32_t>> choices_;  // (expert, index of the term)
 };
 
 }  // namespace qlinear

@@ -30,6 +30,11 @@ Fingerprint& Fingerprint::Add(const QuantizedMatrix& matrix) {
     Add(*bytes);
   AddItems(matrix.group_of_column);
   AddItems(matrix.bias);
+  AddItems(matrix.codebook);
+  const Multipliers& multipliers = matrix.multipliers;
+  Add(fmt::format("{} {} {}", fmt::underlying(multipliers.type), multipliers.span,
+                  multipliers.addend));
+  Add(multipliers.of_scales).Add(multipliers.of_offsets).AddItems(multipliers.table);
   return *this;
 }
 

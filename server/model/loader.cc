@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <cctype>
 #include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/thread_pool.h"
 #include "kernels/format/quantizer.h"
 #include "server/checkpoint/checkpoint.h"
@@ -60,14 +60,14 @@ class Progress {
   static constexpr int64_t kMaxBytesInProgress = 768 * kMiB;
 
   void Begin(int64_t bytes) {
-    std::unique_lock lock(mutex_);
-    room_.wait(lock,
-               [&] { return in_progress_ == 0 || in_progress_ + bytes <= kMaxBytesInProgress; });
+    Lock lock(mutex_);
+    while (in_progress_ > 0 && in_progress_ + bytes > kMaxBytesInProgress)
+      room_.wait(lock.native());
     in_progress_ += bytes;
   }
 
   void End(int64_t stored_bytes, int64_t working_bytes) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     in_progress_ -= working_bytes;
     done_ += stored_bytes;
     room_.notify_all();
@@ -79,10 +79,10 @@ class Progress {
 
   std::string model_;
   int64_t total_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable room_;
-  int64_t in_progress_ = 0;
-  int64_t done_ = 0;
+  int64_t in_progress_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t done_ ABSL_GUARDED_BY(mutex_) = 0;
   Time last_report_ = Clock::now();
 };
 
@@ -105,9 +105,14 @@ class Loader {
             options.path.string(), checkpoint_.layers().size(),
             Quoted(checkpoint_.layers().back().name()), Quoted(options.layers));
     fingerprints_.resize(selected_.size());
+    if (scheme_ &&
+        std::ranges::none_of(selected_, [&](auto* layer) { return SchemeFor(*layer); })) {
+      Log(Level::kWarning, "nothing to quantize",
+          {{"model", name_}, {"cause", "each layer is quantized already, or is to be kept dense"}});
+    }
   }
 
-  // Within a few percent, but for GGUF's K-quants, which grow by up to a third.
+  // Within a few percent, but for GGUF's grid types, which grow by up to two thirds.
   int64_t EstimateBytes() const {
     int64_t bytes = 0;
     for (const StoredLayer* layer : selected_) {
@@ -143,7 +148,11 @@ class Loader {
       }
       layer.weights = upload(Tile(read.matrix, order));
     });
-    return Assemble(std::move(layers));
+    std::unique_ptr<Model> model = Assemble(std::move(layers));
+    model->set_inventory(TakeInventory(checkpoint_, selected_));
+    model->set_tensors(SampleTensors(checkpoint_, selected_, options_.threads));
+    journal_.ExpectUnchanged();
+    return model;
   }
 
  private:
@@ -215,7 +224,8 @@ class Loader {
     ForEachLayer([&](int64_t i) {
       QuantizedMatrix matrix = Read(i);
       outlines[i] = {selected_[i]->name(), AllOf(matrix)};
-      grains[i] = {matrix.group_rows, matrix.group_columns, std::move(matrix.group_of_column)};
+      grains[i] = {matrix.group_rows, matrix.group_columns, std::move(matrix.group_of_column),
+                   bool{matrix.multipliers}};
       const QuantizeScheme* scheme = SchemeFor(*selected_[i]);
       if (scheme != nullptr && scheme->group_size > 0) grains[i].group_columns = scheme->group_size;
     });
@@ -229,8 +239,9 @@ class Loader {
     whole.Add(fmt::format("{} {}", options_.shard.count, fmt::join(fingerprints_, " ")));
     for (const Block& block : model->blocks()) {
       const GateFormula formula = block.formula.value_or(GateFormula());
-      whole.Add(fmt::format("{} {} {} {}", block.name, block.FormulaName(), formula.clamp,
-                            formula.alpha));
+      whole.Add(fmt::format("{} {} {} {} {} {}", block.name, block.FormulaName(),
+                            fmt::underlying(block.gating), fmt::underlying(formula.clamp.kind),
+                            formula.clamp.limit, formula.clamp.alpha));
     }
     model->set_fingerprint(whole.value());
     return model;
@@ -251,6 +262,15 @@ class Loader {
   std::vector<const StoredLayer*> selected_;
   std::vector<uint64_t> fingerprints_;  // Of those.
 };
+
+void WarnOf(const char* event, const std::string& model, std::span<const std::string> names) {
+  constexpr size_t kNamesInALine = 32;
+  for (size_t first = 0; first < names.size(); first += kNamesInALine) {
+    const std::span some = names.subspan(first, std::min(kNamesInALine, names.size() - first));
+    Log(Level::kWarning, event,
+        {{"model", model}, {"names", fmt::to_string(fmt::join(some, " "))}});
+  }
+}
 
 }  // namespace
 
@@ -274,6 +294,8 @@ std::unique_ptr<Model> LoadModel(const LoadOptions& options, Backend& backend) {
   }
   auto model = loader.Load(backend.tile_order(),
                            [&](const TiledMatrix& matrix) { return backend.Upload(matrix); });
+  WarnOf("tensors are unknown, and not served", model->name(), model->inventory().unknown);
+  WarnOf("files are not read", model->name(), model->inventory().unread_files);
   Log(Level::kInfo, "loaded",
       {{"model", model->name()},
        {"layers", std::ssize(model->layers())},

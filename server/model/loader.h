@@ -7,14 +7,16 @@
 
 #include "base/machine.h"
 #include "kernels/backend.h"
-#include "server/checkpoint/file.h"
 #include "server/model/model.h"
+#include "storage/file.h"
 
 namespace qlinear {
 
 // Routers and output heads: small errors there change which expert or token wins.
 inline constexpr const char* kDefaultKeepDense =
-    R"(^output$|(^|\.)(lm_head|embed_out|unembedding|gate|router|shared_expert_gate|ffn_gate_inp\w*)(\.(wg|layer))?$)";
+    R"(^(output|proj_out|score|classifier)$|(^|\.))"
+    R"((gate|\w*router\w*|shared_expert_gate|ffn_gate_inp\w*|)"
+    R"((\w+_)?heads?|embed_out|unembed\w*|output_layer|predictions)(\.|$))";
 
 struct LoadOptions {
   std::string name;  // Empty takes it from the path.

@@ -1,11 +1,24 @@
 #include "server/model/model.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "base/error.h"
+#include "base/names.h"
 
 namespace qlinear {
+namespace {
+
+template <typename Item>
+std::string Suggest(const std::vector<Item>& items, const std::string& name) {
+  if (items.empty()) return ", nor any other";
+  const auto nearest = std::ranges::min_element(
+      items, {}, [&](const Item& item) { return RoughDistance(item.name, name); });
+  return fmt::format("; the nearest of its {} is {}", items.size(), Quoted(nearest->name));
+}
+
+}  // namespace
 
 const char* Layer::KernelName(TileOrder order) const {
   if (weights == nullptr) return "";
@@ -14,9 +27,11 @@ const char* Layer::KernelName(TileOrder order) const {
 }
 
 const char* Block::FormulaName() const {
-  constexpr std::array kNames{"identity", "relu", "gelu", "gelu_tanh", "silu"};
+  constexpr std::array kNames{"identity", "relu",       "gelu", "gelu_tanh",
+                              "silu",     "quick_gelu", "relu2"};
   if (!formula) return "";
-  return formula->clamp > 0 ? "clamped_swiglu" : kNames[static_cast<int>(formula->activation)];
+  return formula->clamp.kind == ClampKind::kSwiglu ? "clamped_swiglu"
+                                                   : kNames[static_cast<int>(formula->activation)];
 }
 
 Model::Model(std::string name, std::string path, std::vector<Layer> layers, Shard shard)
@@ -37,8 +52,8 @@ const Layer* Model::FindLayer(const std::string& name) const {
 
 const Layer& Model::GetLayer(const std::string& name) const {
   if (const Layer* layer = FindLayer(name)) return *layer;
-  Fail(Code::kNotFound, "model {:?} has no layer {}; it has {} layers, such as {}", name_,
-       Quoted(name), layers_.size(), Quoted(layers_.back().name));
+  Fail(Code::kNotFound, "model {:?} has no layer {}{}", name_, Quoted(name),
+       Suggest(layers_, name));
 }
 
 const Block* Model::FindBlock(const std::string& name) const {
@@ -48,8 +63,8 @@ const Block* Model::FindBlock(const std::string& name) const {
 
 const Block& Model::GetBlock(const std::string& name) const {
   if (const Block* block = FindBlock(name)) return *block;
-  Fail(Code::kNotFound, "model {:?} has no block {}; it has {} blocks{}", name_, Quoted(name),
-       blocks_.size(), blocks_.empty() ? "" : ", such as " + Quoted(blocks_.front().name));
+  Fail(Code::kNotFound, "model {:?} has no block {}{}", name_, Quoted(name),
+       Suggest(blocks_, name));
 }
 
 void Model::SetBlocks(std::vector<Block> blocks) {

@@ -11,6 +11,8 @@
 
 #include "kernels/backend.h"
 #include "kernels/format/slicing.h"
+#include "server/model/inventory.h"
+#include "server/model/samples.h"
 
 namespace qlinear {
 
@@ -62,21 +64,19 @@ struct Mlp {
 // Where gate and up values lie in the output of an MLP's first stage.
 enum class Gating : uint8_t { kNone, kHalves, kInterleaved };
 
-// One MLP, or a set of experts of the same shape.
+// One MLP, or a set of experts.
 struct Block {
   std::string name;
   std::vector<Mlp> mlps;
   bool routed = false;
   Gating gating = Gating::kNone;
+  int width = 0;                       // Between the two stages, of the widest MLP.
   std::optional<GateFormula> formula;  // Empty where the model's type is unknown.
   int64_t scratch_per_row = 0;         // The most that one MLP's products take.
 
   int in_features() const { return mlps.front().up->in_features(); }
-  int intermediate_features() const { return mlps.front().down->in_features(); }
   int out_features() const { return mlps.front().down->out_features(); }
-  int held_width() const {
-    return routed ? intermediate_features() : mlps.front().down->held_columns();
-  }
+  int held_width() const { return routed ? width : mlps.front().down->held_columns(); }
   int held_rows() const { return routed ? out_features() : mlps.front().down->held_rows(); }
   // Empty where the formula is unknown.
   const char* FormulaName() const;
@@ -96,6 +96,8 @@ class Model {
   // When it replaced what the server started with, in microseconds since 1970, or 0.
   int64_t loaded_at() const { return loaded_at_; }
   int64_t bytes() const;
+  const Inventory& inventory() const { return inventory_; }
+  const std::vector<SampledTensor>& tensors() const { return tensors_; }
 
   // Null if there is none.
   const Layer* FindLayer(const std::string& name) const;
@@ -106,6 +108,8 @@ class Model {
 
   // For the loader, before the model is shared.
   void SetBlocks(std::vector<Block> blocks);
+  void set_inventory(Inventory value) { inventory_ = std::move(value); }
+  void set_tensors(std::vector<SampledTensor> value) { tensors_ = std::move(value); }
   void set_fingerprint(uint64_t value) { fingerprint_ = value; }
   void set_loaded_at(int64_t value) { loaded_at_ = value; }
 
@@ -114,6 +118,8 @@ class Model {
   std::string path_;
   std::vector<Layer> layers_;
   std::vector<Block> blocks_;
+  Inventory inventory_;
+  std::vector<SampledTensor> tensors_;
   Shard shard_;
   uint64_t fingerprint_ = 0;
   int64_t loaded_at_ = 0;

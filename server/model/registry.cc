@@ -10,7 +10,7 @@ namespace qlinear {
 
 Registry::Claim::Claim(Registry& registry, std::string name)
     : registry_(registry), name_(std::move(name)) {
-  const std::lock_guard lock(registry.mutex_);
+  const Lock lock(registry.mutex_);
   if (!registry.claimed_.insert(name_).second) {
     Fail(Code::kAborted, "another call is changing the model {}", Quoted(name_));
   }
@@ -19,12 +19,12 @@ Registry::Claim::Claim(Registry& registry, std::string name)
 }
 
 Registry::Claim::~Claim() {
-  const std::lock_guard lock(registry_.mutex_);
+  const Lock lock(registry_.mutex_);
   registry_.claimed_.erase(name_);
 }
 
 void Registry::Claim::Serve(ModelHandle model) {
-  const std::lock_guard lock(registry_.mutex_);
+  const Lock lock(registry_.mutex_);
   auto& models = registry_.models_;
   models.erase(name_);
   if (model == nullptr) return;
@@ -48,12 +48,12 @@ ModelHandle Registry::Put(std::unique_ptr<Model> model) {
 void Registry::Remove(const std::string& name) {
   Claim claim(*this, name);
   if (claim.before() != nullptr) return claim.Serve(nullptr);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   FailToFind(name);
 }
 
 ModelHandle Registry::Get(const std::string& name, uint64_t fingerprint) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = name.empty() && models_.size() == 1 ? models_.begin() : models_.find(name);
   if (fingerprint != 0 && (found == models_.end() || found->second->fingerprint() != fingerprint)) {
     Fail(Code::kAborted, "the server has no model {} with the fingerprint {:016x}", Quoted(name),
@@ -64,7 +64,7 @@ ModelHandle Registry::Get(const std::string& name, uint64_t fingerprint) const {
 }
 
 std::vector<ModelHandle> Registry::List() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::vector<ModelHandle> models;
   models.reserve(models_.size());
   for (const auto& [name, model] : models_) models.push_back(model);

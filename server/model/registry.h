@@ -2,11 +2,11 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/thread_pool.h"
 #include "server/model/model.h"
 
@@ -50,13 +50,13 @@ class Registry {
   std::vector<ModelHandle> List() const;
 
  private:
-  [[noreturn]] void FailToFind(const std::string& name) const;
+  [[noreturn]] void FailToFind(const std::string& name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Freeing weights is slow, and the last handle may be dropped by a thread that serves calls.
   ThreadPool reaper_{1};
-  mutable std::mutex mutex_;
-  std::map<std::string, ModelHandle> models_;
-  std::set<std::string> claimed_;
+  mutable Mutex mutex_;
+  std::map<std::string, ModelHandle> models_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> claimed_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace qlinear

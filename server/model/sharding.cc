@@ -19,7 +19,8 @@ Intervals ShareOfColumns(int columns, const Grain& grain, Shard shard) {
   constexpr int64_t kNarrowest = 32;
   Intervals share;
   if (grain.group_of_column.empty() || grain.group_columns == columns) {
-    const int64_t group = grain.group_columns < columns ? grain.group_columns : 1;
+    const bool is_grouped = grain.group_columns < columns || grain.has_multipliers;
+    const int64_t group = is_grouped ? grain.group_columns : 1;
     Append(ShareOf(columns, RoundUp(kNarrowest, group), shard), share);
     return share;
   }
@@ -42,7 +43,7 @@ Intervals FusedRows(const Intervals& hidden, const Block& block) {
     for (const auto [first, count] : hidden) rows.push_back({2 * first, 2 * count});
     return rows;
   }
-  for (const int half : {0, block.intermediate_features()}) {
+  for (const int half : {0, block.width}) {
     for (const auto [first, count] : hidden) Append({half + first, count}, rows);
   }
   return rows;

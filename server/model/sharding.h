@@ -16,6 +16,7 @@ struct Grain {
   int64_t group_rows = 1;
   int64_t group_columns = 0;
   std::vector<int32_t> group_of_column;  // As in QuantizedMatrix.
+  bool has_multipliers = false;          // Then even a row of one group stays whole.
 };
 
 // One slice for each of the model's layers, which need no weights. The grains are in their order.

@@ -19,7 +19,7 @@ constexpr Duration kLongestStay = std::chrono::milliseconds(500);
 }  // namespace
 
 bool Connections::MakeRoom(int waiting) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (IsFull()) ForgetClosed(strangers_);
   if (!IsFull() || strangers_.empty()) return true;
   // The oldest of the host that has the most, so that one host cannot displace another.
@@ -39,7 +39,7 @@ bool Connections::Add(const Accepted& connection) {
   const bool is_unix = connection.peer.host.empty();
   const std::string peer =
       is_unix ? std::to_string(connection.socket.get()) : connection.peer.ToString();
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (ByPeer* connections : {&strangers_, &trusted_}) {
     // Connections to two of this machine's addresses can come from one port.
     const auto twin = connections->find(peer);
@@ -54,7 +54,7 @@ bool Connections::Add(const Accepted& connection) {
 
 void Connections::Vouch(const std::string& peer, Time as_of,
                         absl::FunctionRef<Recheck()> make_recheck) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = strangers_.find(peer);
   if (found == strangers_.end() || found->second.accepted > as_of) return;
   found->second.recheck = make_recheck();
@@ -62,23 +62,23 @@ void Connections::Vouch(const std::string& peer, Time as_of,
 }
 
 void Connections::HangUpOnStranger(const std::string& peer, Time as_of) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = strangers_.find(peer);
   if (found != strangers_.end() && found->second.accepted <= as_of) Evict(found);
 }
 
 void Connections::HangUpOnAll() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const ByPeer* connections : {&strangers_, &trusted_}) {
     for (const auto& [peer, connection] : *connections) connection.socket.HangUp();
   }
 }
 
 bool Connections::WeighStrangers() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   ForgetClosed(strangers_);
   const ByPeer strangers = strangers_;
-  lock.unlock();  // New RPCs need it.
+  lock.Release();  // New RPCs need it.
 
   std::vector<std::pair<int64_t, const std::string*>> weights;
   for (const auto& [peer, stranger] : strangers) {
@@ -94,9 +94,10 @@ bool Connections::WeighStrangers() {
 }
 
 void Connections::RecheckTrusted() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   ForgetClosed(trusted_);
   absl::erase_if(trusted_, [&](const auto& entry) {
+    mutex_.AssertHeld();
     const auto& [peer, connection] = entry;
     const Standing standing = connection.recheck();
     if (standing == Standing::kBanned) connection.socket.HangUp();

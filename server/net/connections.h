@@ -9,10 +9,10 @@
 
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <string>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "server/net/socket.h"
 
 namespace qlinear {
@@ -53,13 +53,13 @@ class Connections {
   using ByPeer = absl::flat_hash_map<std::string, Connection>;
 
   static void ForgetClosed(ByPeer& connections);
-  bool IsFull() const;
-  void Evict(ByPeer::iterator stranger);
+  bool IsFull() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Evict(ByPeer::iterator stranger) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int64_t limit_;
-  std::mutex mutex_;
-  ByPeer strangers_;
-  ByPeer trusted_;
+  Mutex mutex_;
+  ByPeer strangers_ ABSL_GUARDED_BY(mutex_);
+  ByPeer trusted_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace qlinear

@@ -15,7 +15,6 @@
 #include <array>
 #include <filesystem>
 #include <memory>
-#include <system_error>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -24,8 +23,6 @@ namespace qlinear {
 namespace {
 
 constexpr int kFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
-
-std::string LastError() { return std::generic_category().message(errno); }
 
 void SetOption(const Descriptor& socket, int level, int name, int value) {
   setsockopt(socket.get(), level, name, &value, sizeof(value));
@@ -96,10 +93,6 @@ std::string WidestWildcard() {
 }
 
 }  // namespace
-
-Descriptor::~Descriptor() {
-  if (*this) close(number_);
-}
 
 int64_t RaiseDescriptorLimit() {
   rlimit limit{};

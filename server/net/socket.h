@@ -5,29 +5,11 @@
 
 #include <cstdint>
 #include <optional>
-#include <utility>
 
 #include "base/address.h"
+#include "base/descriptor.h"
 
 namespace qlinear {
-
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(other.Release()) {}
-  Descriptor& operator=(Descriptor other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  explicit operator bool() const { return number_ >= 0; }
-  int get() const { return number_; }
-  int Release() { return std::exchange(number_, -1); }
-
- private:
-  int number_;
-};
 
 // Raises this process's limit of descriptors as far as it may, and returns it.
 int64_t RaiseDescriptorLimit();

@@ -10,10 +10,10 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <utility>
 
 #include "base/machine.h"
+#include "base/mutex.h"
 
 namespace qlinear {
 namespace {
@@ -61,10 +61,15 @@ struct RpcSeries {
 
 // Series are found here, because a family would hash its labels on every call.
 struct ModelSeries {
-  std::map<std::string_view, RpcSeries> by_rpc;
+  std::map<std::pair<std::string_view, Via>, RpcSeries> by_rpc;
   Series<Histogram> rows;
   Series<Histogram> calls;
   Series<Counter> weight_bytes;
+};
+
+struct Waits {
+  Duration total{};
+  int calls = 0;
 };
 
 std::vector<prometheus::MetricFamily> CollectGauges(const Snapshot& now) {
@@ -81,6 +86,8 @@ std::vector<prometheus::MetricFamily> CollectGauges(const Snapshot& now) {
   set("qlinear_queued_calls", "Calls that wait for a lane.", now.queued_calls);
   set("qlinear_open_rpcs", "Unary RPCs and streams in progress, without probes.", now.open_rpcs);
   set("qlinear_in_flight_bytes", "Held by accepted calls and their replies.", now.bytes_in_flight);
+  set("qlinear_shared_memory_bytes", "Shared with clients on this machine.",
+      now.shared_memory_bytes);
   set("qlinear_device_memory_used_bytes", "By all processes on the device.", now.memory.used);
   set("qlinear_device_memory_total_bytes", "The device's memory.", now.memory.total);
   set("qlinear_resident_memory_bytes", "The server's host memory.", ResidentMemory());
@@ -104,7 +111,7 @@ struct Metrics::State {
   Family<Counter>& DefineCounter(const char* name, const char* help) {
     return Define(registry, prometheus::BuildCounter(), name, help);
   }
-  ModelSeries& SeriesOf(std::string_view model) {
+  ModelSeries& SeriesOf(std::string_view model) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     const auto found = by_model.find(model);
     return found != by_model.end() ? found->second : by_model[std::string(model)];
   }
@@ -116,14 +123,19 @@ struct Metrics::State {
       DefineHistogram("qlinear_queue_duration_seconds", "How long a call waited for a lane.");
   Family<Histogram>& on_device = DefineHistogram(
       "qlinear_device_duration_seconds", "From a call's launch until its results are on the host.");
+  Histogram& worst_queued =
+      DefineHistogram("qlinear_worst_client_queue_duration_seconds",
+                      "Each second, the mean wait for a lane of the client that waited longest.")
+          .Add({}, SecondBuckets());
   Family<Counter>& by_code = DefineCounter("qlinear_requests_total", "Calls by their status code.");
   Family<Histogram>& rows = DefineHistogram("qlinear_batch_rows", "Input rows in one pass.");
   Family<Histogram>& calls = DefineHistogram("qlinear_batch_calls", "Calls that shared one pass.");
   Family<Counter>& weight_bytes =
       DefineCounter("qlinear_weight_read_bytes_total", "The size of the weights that passes read.");
 
-  std::mutex mutex;
-  std::map<std::string, ModelSeries, std::less<>> by_model;
+  Mutex mutex;
+  std::map<std::string, ModelSeries, std::less<>> by_model ABSL_GUARDED_BY(mutex);
+  absl::flat_hash_map<const Share*, Waits> by_client ABSL_GUARDED_BY(mutex);
 };
 
 Metrics::Metrics(const Backend& backend, Shard shard) : state_(std::make_unique<State>()) {
@@ -141,14 +153,16 @@ Metrics::~Metrics() = default;
 
 void Metrics::Record(const CallReport& call) {
   const auto labels = [&] {
-    return Labels{{"rpc", std::string(call.rpc)}, {"model", std::string(call.model)}};
+    return Labels{{"rpc", std::string(call.rpc)},
+                  {"model", std::string(call.model)},
+                  {"transport", call.transport == Via::kGrpc ? "grpc" : "shared_memory"}};
   };
   const auto observe = [&](Family<Histogram>& family, Series<Histogram>& series, Duration value) {
     if (series == nullptr) series = Add(family, labels(), SecondBuckets());
     series->Observe(InSeconds(value));
   };
-  const std::lock_guard lock(state_->mutex);
-  RpcSeries& series = state_->SeriesOf(call.model).by_rpc[call.rpc];
+  const Lock lock(state_->mutex);
+  RpcSeries& series = state_->SeriesOf(call.model).by_rpc[{call.rpc, call.transport}];
   Series<Counter>& count = series.by_code[call.code];
   if (count == nullptr) {
     Labels with_code = labels();
@@ -160,10 +174,23 @@ void Metrics::Record(const CallReport& call) {
   if (!call.queued) return;
   observe(state_->queued, series.queued, *call.queued);
   observe(state_->on_device, series.on_device, call.on_device);
+  Waits& waits = state_->by_client[call.client];
+  waits.total += *call.queued;
+  ++waits.calls;
+}
+
+void Metrics::RankClients() {
+  const Lock lock(state_->mutex);
+  if (state_->by_client.empty()) return;
+  Duration worst{};
+  for (const auto& [client, waits] : state_->by_client)
+    worst = std::max(worst, waits.total / waits.calls);
+  state_->worst_queued.Observe(InSeconds(worst));
+  state_->by_client.clear();
 }
 
 void Metrics::Record(const PassReport& pass) {
-  const std::lock_guard lock(state_->mutex);
+  const Lock lock(state_->mutex);
   ModelSeries& series = state_->SeriesOf(pass.model.name());
   if (series.rows == nullptr) {
     const Labels labels{{"model", pass.model.name()}};
@@ -178,7 +205,7 @@ void Metrics::Record(const PassReport& pass) {
 
 std::string Metrics::Scrape(const Snapshot& snapshot) {
   {
-    const std::lock_guard lock(state_->mutex);
+    const Lock lock(state_->mutex);
     std::erase_if(state_->by_model, [&](const auto& entry) {
       const auto has_name = [&](const ModelHandle& model) { return model->name() == entry.first; };
       return !entry.first.empty() && std::ranges::none_of(snapshot.models, has_name);

@@ -16,16 +16,20 @@
 
 namespace qlinear {
 
+enum class Via : uint8_t { kGrpc, kSharedMemory };
+
 // Labels never come from a client: `rpc` is a literal, and `model` is a loaded model's name or
 // empty.
 struct CallReport {
   std::string_view rpc;
+  Via transport = Via::kGrpc;
   std::string_view model;
   absl::StatusCode code = absl::StatusCode::kOk;
   std::optional<Duration> total;
   // Both are set for calls that reached the device.
   std::optional<Duration> queued;
   Duration on_device{};
+  const Share* client = nullptr;  // Only to tell clients apart.
 };
 
 // What is read at the moment of a scrape.
@@ -36,6 +40,7 @@ struct Snapshot {
   int queued_calls = 0;
   int64_t open_rpcs = 0;
   int64_t bytes_in_flight = 0;
+  int64_t shared_memory_bytes = 0;
   MemoryUse memory;
   std::vector<ModelHandle> models;
   std::optional<std::chrono::sys_seconds> certificate_expiry;
@@ -49,6 +54,8 @@ class Metrics {
 
   void Record(const CallReport& call);
   void Record(const PassReport& pass);
+  // Records the mean wait of the client that has waited longest since the last time.
+  void RankClients();
 
   // In Prometheus's text format. Forgets the series of models that are no longer loaded.
   std::string Scrape(const Snapshot& snapshot);

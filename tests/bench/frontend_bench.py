@@ -24,11 +24,12 @@ def median_microseconds(call):
     return 1e6 * statistics.median(times)
 
 
-def measure(programs, address):
-    client = qlinear.Client(address)
+def measure(programs, address, transport):
+    client = qlinear.Client(address, transport=transport)
     x = np.random.default_rng(0).normal(size=(1, 4096)).astype(np.float16)
     tensor, brain = torch.tensor(x), torch.tensor(x).bfloat16()
-    bench = [programs / "qlinear", "--server", address, "bench", "--json", f"--seconds={SECONDS}"]
+    command = [programs / "qlinear", "--server", address, "--transport", transport]
+    bench = [*command, "bench", "--json", f"--seconds={SECONDS}"]
     rows = {
         "C++": lambda: json.loads(subprocess.check_output(bench))["latency_us"]["p50"],
         "NumPy": lambda: median_microseconds(lambda: client.gemv("up", x)),
@@ -38,7 +39,7 @@ def measure(programs, address):
     }
     rounds = [{name: row() for name, row in rows.items()} for _ in range(ROUNDS)]
     for name in rows:
-        print(f"{name:<16}{statistics.median(result[name] for result in rounds):8.1f} µs")
+        print(f"{transport:<15}{name:<16}{statistics.median(r[name] for r in rounds):8.1f} µs")
 
 
 def main(programs):
@@ -58,7 +59,8 @@ def main(programs):
             try:
                 address = next(e["grpc"] for e in map(json.loads, server.stderr) if "grpc" in e)
                 qlinear.Client(address).list_layers()
-                measure(programs, address)
+                for transport in ("shared-memory", "grpc"):
+                    measure(programs, address, transport)
             finally:
                 server.terminate()
 

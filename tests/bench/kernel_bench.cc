@@ -45,10 +45,23 @@ std::vector<Format> AllFormats() {
       {"nvfp4", {.element = kE2M1, .group_columns = 16, .scale_type = FloatType::kE4M3}},
       {"q4_0", {.group_columns = 32}},
       {"q8_0", {.element = kU8, .group_columns = 32}},
-      {"q4_k", {.group_columns = 32, .scale_type = FloatType::kF32, .offsets = true}},
-      {"q5_k",
-       {.element = kU5, .group_columns = 32, .scale_type = FloatType::kF32, .offsets = true}},
-      {"q6_k", {.element = kU6, .group_columns = 16, .scale_type = FloatType::kF32}},
+      {"q4_1", {.group_columns = 32, .offsets = true}},
+      {"q5_0", {.element = kU5, .group_columns = 32}},
+      {"q5_1", {.element = kU5, .group_columns = 32, .offsets = true}},
+      {"q2_k", test::TwoLevelSpec(kU2, 16)},
+      {"q3_k", test::TwoLevelSpec(kU3, 16)},
+      {"q4_k", test::TwoLevelSpec(kU4, 32)},
+      {"q5_k", test::TwoLevelSpec(kU5, 32)},
+      {"q6_k", test::TwoLevelSpec(kU6, 16)},
+      {"iq1_s", test::TwoLevelSpec(kCodebook2, 32)},
+      {"iq1_m", test::TwoLevelSpec(kCodebook2, 8)},
+      {"iq2_xxs", test::TwoLevelSpec(kCodebook3, 32)},
+      {"iq2_s", test::TwoLevelSpec(kCodebook3, 16)},
+      {"iq4_xs", test::TwoLevelSpec(kCodebook4, 32)},
+      {"iq4_nl", {.element = kCodebook4, .group_columns = 32}},
+      {"nf4", {.element = kWideCodebook4, .group_columns = 64, .scale_type = FloatType::kF32}},
+      {"nf4_nested", test::TwoLevelSpec(kWideCodebook4, 64)},
+      {"mlx_4bit", {.group_columns = 64, .offsets = true}},
       {"fp16", {kF16}},
       {"bf16", {kBF16}, FloatType::kBF16}};
 }
@@ -90,7 +103,7 @@ int64_t CountCopies(int64_t bytes) {
 // Random panels, repeated down the matrix. Repeats change no timing, and save making them.
 Copies RandomCopies(test::MatrixSpec spec, int rows, int columns, const cuda::Device& device) {
   spec.rows = int64_t{std::gcd(CeilDiv(rows, kPanelRows), 16)} * kPanelRows;
-  spec.columns = columns;
+  spec.columns = RoundUp(columns, spec.multiplier_span == 0 ? 1 : kMultipliedColumns);
   const QuantizedMatrix matrix = test::Random(1).Matrix(spec);
   const TiledMatrix part = Tile(matrix, TileOrder::kTensorCore);
   const Bytes block = part.Block();
@@ -98,10 +111,13 @@ Copies RandomCopies(test::MatrixSpec spec, int rows, int columns, const cuda::De
   MatrixLayout layout = part.layout;
   layout.rows = rows;
   layout.records_at *= repeats;
-  layout.bias_at = layout.bytes *= repeats;
+  layout.tables_at *= repeats;
+  layout.bias_at = layout.bytes += layout.tables_at - part.layout.tables_at;
   const auto write = [&](const TiledMatrix::Sink& sink) {
-    for (int64_t i = 0; i < repeats; ++i) sink(std::span(block).first(part.layout.records_at));
-    for (int64_t i = 0; i < repeats; ++i) sink(std::span(block).subspan(part.layout.records_at));
+    const std::span repeated = std::span(block).first(part.layout.tables_at);
+    for (int64_t i = 0; i < repeats; ++i) sink(repeated.first(part.layout.records_at));
+    for (int64_t i = 0; i < repeats; ++i) sink(repeated.subspan(part.layout.records_at));
+    sink(std::span(block).subspan(repeated.size()));
   };
   const cuda::DeviceMemory original = cuda::Uploader().Upload({layout, write});
   Copies copies;
@@ -163,7 +179,7 @@ class KernelBench {
     const cuda::DeviceMemory scales = Upload(most, FloatType::kF32);
     cuda::StageJob stage = copies.front().StageJobFor({.type = format.input});
     const FloatType type = TypeOf(stage.operand);
-    const cuda::DeviceMemory x = Upload(int64_t{most} * stage.padded_columns, type);
+    const cuda::DeviceMemory x = Upload(stage.paired().RowAt(most) / SizeOf(type), type);
     const cuda::DeviceMemory y = cuda::AllocateOnDevice(int64_t{most} * n * SizeOf(type));
     stage.staged = x.get();
     if (format.input == FloatType::kE4M3)

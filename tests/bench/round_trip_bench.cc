@@ -41,6 +41,7 @@ void WriteModel(const test::fs::path& folder) {
     for (int i = 1; i < copies; ++i) writer.Repeat(name(0), name(i));
   };
   add(32, "square.{}", 4096, 4096);
+  add(1, "tiny.{}", 16, 128);
   add(4, "llama.{}.gate_proj", 14336, 4096);
   add(4, "llama.{}.up_proj", 14336, 4096);
   add(4, "llama.{}.down_proj", 4096, 14336);
@@ -75,6 +76,7 @@ class RoundTripBench {
     for (const int m : {4, 16, 512}) {
       Measure(fmt::format("stream, M={}", m), {client_, Calls(listing_.layers(), "square", m)});
     }
+    Measure("stream, a tiny layer", {client_, Calls(listing_.layers(), "tiny", 1)});
     ClientOptions unary = client_;
     unary.unary = true;
     Measure("unary, M=1", {unary, decode});
@@ -88,10 +90,12 @@ class RoundTripBench {
         fmt::print("  the server then had {:.0f} MiB\n",
                    server_->Metric("qlinear_resident_memory_bytes") / kMiB);
     }
+    MeasureSharedMemory(decode);
+    MeasureFairness(decode);
     MeasureBesideBareGrpc();
     MeasureProtocols(decode);
     MeasureBesideLongWork(decode);
-    ReportIdleCost();
+    ReportIdleCost(decode);
     MeasureAccess(decode);
   }
 
@@ -101,7 +105,9 @@ class RoundTripBench {
                                "--model-root", folder_.path()});
     flags.insert(flags.end(), options_.server_flags.begin(), options_.server_flags.end());
     server_.emplace(flags);
-    client_ = server_->options();
+    shared_ = client_ = server_->options();
+    client_.transport = Transport::kGrpc;
+    shared_.transport = Transport::kSharedMemory;
   }
 
   bool Wanted(const std::string& name) const {
@@ -143,6 +149,60 @@ class RoundTripBench {
                result.Percentile(50) / ping_pong_, result.Percentile(99), result.calls_per_second(),
                result.failures);
     std::ignore = std::fflush(stdout);
+  }
+
+  void MeasureSharedMemory(const std::vector<v1::Call>& decode) {
+    for (const int m : {1, 4, 16, 512})
+      Measure(fmt::format("shared memory, M={}", m),
+              {shared_, Calls(listing_.layers(), "square", m)});
+    for (const int m : {1, 4}) {
+      const std::string name = fmt::format("shared memory, in place, M={}", m);
+      if (Wanted(name)) MeasureInPlace(name, Calls(listing_.layers(), "square", m));
+    }
+    Measure("shared memory, a tiny layer", {shared_, Calls(listing_.layers(), "tiny", 1)});
+    Measure("shared memory, MLP, M=1", {shared_, Calls(listing_.blocks(), "llama", 1)});
+    for (const int m : {1, 4}) {
+      Measure(fmt::format("shared memory, experts, M={}", m),
+              {shared_, Calls(listing_.blocks(), "qwen", m, 64)});
+    }
+    Measure("shared memory, 96 in flight", {shared_, decode, 96, 2 * options_.connections});
+  }
+
+  void MeasureInPlace(const std::string& name, std::vector<v1::Call> calls) const {
+    Client client(shared_);
+    ThrowIfError(client.Gemv(calls.front().gemv()).status());
+    const std::string values = calls.front().gemv().input().data();
+    const Buffer x = client.NewBuffer(values.size());
+    std::ranges::copy(values, x.bytes.begin());
+    for (v1::Call& call : calls) MutableInputOf(call).clear_data();
+    size_t turn = 0;
+    MeasureEach(name, [&] {
+      ThrowIfError(client.GemvInPlace(calls[turn++ % calls.size()].gemv(), x.bytes).status());
+    });
+  }
+
+  void MeasureFairness(const std::vector<v1::Call>& decode) const {
+    for (const auto& [kind, client] : {std::pair("grpc", client_), {"shared-memory", shared_}}) {
+      const std::string name = fmt::format("{}, M=1 beside 1024", kind);
+      if (!Wanted(name)) continue;
+      test::Words command{
+          test::Program("qlinear"), "--server", client.address, "--transport", kind, "bench",
+          "--concurrency",          "1024",     "--seconds",    "600"};
+      for (const v1::Call& call : decode) command.push_back(call.gemv().layers(0));
+      const test::Process greedy(command);
+      std::this_thread::sleep_for(200ms);
+      Measure(name, {client, decode});
+    }
+    if (const std::string name = "shared memory, beside attaching"; Wanted(name)) {
+      const std::jthread others([&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+          Client client(shared_);
+          ThrowIfError(client.Gemv(decode.front().gemv()).status());
+          std::this_thread::sleep_for(50ms);
+        }
+      });
+      Measure(name, {shared_, decode});
+    }
   }
 
   void MeasureBesideBareGrpc() const {
@@ -220,8 +280,10 @@ class RoundTripBench {
            [&](Client& client) { return client.LoadModel(load).status(); });
   }
 
-  void ReportIdleCost() const {
+  void ReportIdleCost(const std::vector<v1::Call>& decode) const {
     if (!Wanted("idle")) return;
+    Client attached(shared_);
+    ThrowIfError(attached.Gemv(decode.front().gemv()).status());
     std::this_thread::sleep_for(500ms);
     const double before = server_->CpuSeconds();
     std::this_thread::sleep_for(3s);
@@ -248,6 +310,7 @@ class RoundTripBench {
   test::TempDir folder_;
   std::optional<ServerProcess> server_;
   ClientOptions client_;
+  ClientOptions shared_;
   v1::ListLayersResponse listing_;
   std::mt19937 random_;
 };

@@ -40,5 +40,6 @@ fi
 image base --file "$here/base.Dockerfile" "$work/debian"
 image qlinear --build-arg BASE_IMAGE=localhost/base --build-arg "CUDAARCHS=${CUDAARCHS:-shipped}" \
   "$here/../.."
+image llama --file "$here/llama.Dockerfile" --build-context "llama=$build/toolchain/envs/llama" "$build/lib"
 buildah rm --all >/dev/null
 buildah rmi --prune >/dev/null

@@ -99,9 +99,9 @@ def test_frozen_server_is_restarted(release):
     assert set(answers) == {"old"}
 
 
-def test_unreadable_weights_show_in_the_pods_status(release):
+def test_unreadable_weights_are_explained_in_the_pods_status(release):
     serve(release, "old", podSecurityContext={"fsGroup": None}, wait=False)
-    release.await_message("model.safetensors: Permission denied")
+    release.await_message("user 65532 cannot read it, since user 0 owns it with mode 0600")
 
 
 def test_driver_is_looked_for_where_gke_mounts_it(release):

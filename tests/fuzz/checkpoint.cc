@@ -1,6 +1,8 @@
 // The input is config.json, a zero byte, and a safetensors or GGUF file.
+#include "server/checkpoint/schemes/gguf_blocks.h"
 #include "server/model/loader.h"
 #include "tests/fuzz/fuzzing.h"
+#include "tests/support/gguf_writer.h"
 #include "tests/support/packers.h"
 
 namespace qlinear::test {
@@ -14,6 +16,14 @@ std::vector<std::string> Seeds() {
       const PackedLayer packed = packer.pack(random);
       if (packed.file.size() < 5000) seeds.push_back(packed.config + '\0' + packed.file);
     }
+  }
+  for (const auto& type : GgufTypes()) {
+    const Bytes blocks = Random(0).Codes(int64_t{2} * type.block_bytes, 6);
+    seeds.push_back(std::string("{}") + '\0' +
+                    GgufFile("step35", {{"blk.0.ffn_up_exps.weight",
+                                         static_cast<GgufType>(type.id),
+                                         {2, 1, type.block_values},
+                                         {blocks.begin(), blocks.end()}}}));
   }
   for (const std::string& text : OddTexts()) {
     seeds.push_back(fmt::format(R"({{"quantization_config": {{"quant_method": "{}"}}}})", text) +

@@ -2,28 +2,44 @@
 // validation is run, so that the sanitizers see what the validation let through.
 #include <future>
 
-#include "client/cli/load_generator.h"
 #include "kernels/cpu/cpu_backend.h"
-#include "server/engine/engine.h"
-#include "server/model/loader.h"
-#include "server/rpc/inference_request.h"
-#include "server/rpc/library_logs.h"
-#include "server/rpc/parse.h"
-#include "server/rpc/validation.h"
+#include "server/ops/dequantize.h"
+#include "server/transport/grpc/inference_request.h"
+#include "server/transport/grpc/library_logs.h"
+#include "server/transport/grpc/parse.h"
 #include "tests/fuzz/fuzzing.h"
+#include "tests/support/local_service.h"
+#include "tests/support/ring_client.h"
 
 namespace qlinear::test {
 namespace {
 
-constexpr const char* kBlock = "model.layers.0.block_sparse_moe.experts";
-constexpr const char* kLayer = "model.layers.0.block_sparse_moe.gate";
+// Its outputs are exactly as long as they should be.
+class AwaitedCall final : public ServedCall {
+ public:
+  AwaitedCall(const Source& source, const v1::Call& request)
+      : ServedCall(source, Clock::now()), request_(request) {}
 
-struct AwaitedCall final : Call {
+  std::future<absl::Status> status() { return done_.get_future(); }
   bool Cancelled() const override { return false; }
-  void Finish(absl::Status status) override {
-    std::exchange(done, {}).set_value(std::move(status));
+
+ private:
+  const v1::Call& request() const override { return request_; }
+  v1::Result& result() override { return result_; }
+  std::span<const uint8_t> Read() override { return AsBytes(InputOf(request_).data()); }
+  int64_t HeldBytes() const override { return 0; }
+  void PlaceOutputs() override {
+    for (size_t i = 0; i < operation.out_features.size(); ++i)
+      outputs.push_back(memory_.emplace_back(rows * operation.output_bytes(i)).data());
   }
-  std::promise<absl::Status> done;
+  void Reply(absl::Status status, CallReport /*report*/) override {
+    done_.set_value(std::move(status));
+  }
+
+  const v1::Call& request_;
+  v1::Result result_;
+  std::vector<Bytes> memory_;
+  std::promise<absl::Status> done_;
 };
 
 template <typename Message>
@@ -37,10 +53,6 @@ Message Parsed(std::string_view input) {
 
 class Target {
  public:
-  Target() {
-    registry_.Put(LoadModel({.name = "m", .path = ModelOf("awq_moe_mixtral")}, *backend_));
-  }
-
   void Compute(std::string_view input) {
     const auto message = Parsed<v1::ComputeRequest>(input);
     for (const v1::Call& request : message.calls()) Run(request);
@@ -48,37 +60,37 @@ class Target {
 
   void Infer(std::string_view input) {
     auto message = Parsed<inference::ModelInferRequest>(input);
-    Run(TakeCall(message, registry_));
+    Run(TakeCall(message, service_.registry));
   }
 
   void Dequantize(std::string_view input) {
-    const RowRange range = PrepareDequantize(Parsed<v1::DequantizeRequest>(input), registry_);
-    std::string weights;
-    AwaitedCall call;
-    std::future<absl::Status> status = call.done.get_future();
-    engine_.Dequantize(*range.layer, range.pieces.front().first_held, range.total_rows, range.type,
-                       weights, [&](const absl::Status& outcome) { call.Finish(outcome); });
-    ThrowIfError(status.get());
+    const auto request = Parsed<v1::DequantizeRequest>(input);
+    for (Dequantization work(request, service_.registry.Get(request.model())); !work.is_done();) {
+      v1::DequantizeResponse response = work.Describe(work.NextPart());
+      const auto done = std::make_shared<std::promise<absl::Status>>();
+      work.DecodeNext(service_.engine, response,
+                      [done](absl::Status status) { done->set_value(std::move(status)); });
+      ThrowIfError(done->get_future().get());
+    }
   }
 
  private:
   void Run(const v1::Call& request) {
-    AwaitedCall call;
-    v1::Result result;
-    PrepareCall(request, registry_, kMiB, call, result);
-    std::future<absl::Status> status = call.done.get_future();
-    engine_.Submit(std::array<Call*, 1>{&call}, /*will_poll=*/false);
+    auto call = std::make_unique<AwaitedCall>(Source{service_, share_, service_.budget}, request);
+    std::future<absl::Status> status = call->status();
+    if (Call* admitted = ServedCall::Admit(std::move(call)))
+      service_.engine.Submit({&admitted, 1}, /*will_poll=*/false);
     ThrowIfError(status.get());
   }
 
-  std::unique_ptr<Backend> backend_ = NewCpuBackend(1);
-  Registry registry_;
-  Engine engine_{*backend_, {.lanes = 1, .bulk_lanes = 1}};
+  Share share_;
+  LocalService server_{NewCpuBackend(1), kMoeSample, /*threads=*/0};
+  const Service& service_ = server_.service();
 };
 
 std::string InferenceSeed(bool raw) {
   inference::ModelInferRequest request;
-  request.set_model_name(fmt::format("m/{}", kLayer));
+  request.set_model_name(fmt::format("m/{}", kMoeRouter));
   (*request.mutable_parameters())["activation"].set_string_param("relu");
   request.add_outputs()->set_name("y");
   inference::InferTensor& x = *request.add_inputs();
@@ -91,15 +103,8 @@ std::string InferenceSeed(bool raw) {
 }
 
 std::vector<std::string> Seeds() {
-  v1::LayerInfo layer;
-  layer.set_name(kLayer);
-  layer.set_in_features(128);
-  v1::BlockInfo block;
-  block.set_name(kBlock);
-  block.set_in_features(128);
-  block.set_experts(4);
   v1::DequantizeRequest rows;
-  rows.set_layer(kLayer);
+  rows.set_layer(kMoeRouter);
   rows.set_first_row(1);
   rows.set_row_count(2);
 
@@ -116,13 +121,9 @@ std::vector<std::string> Seeds() {
     (*infer.mutable_parameters())[text].set_string_param(text);
     seeds.push_back(infer.SerializeAsString());
   }
-  std::mt19937 random;
-  for (int i = 0; i < 24; ++i) {
-    const CallShape shape{"m", i < 22 ? 1 + i % 3 : 17, static_cast<v1::DataType>(1 + i / 2 % 4),
-                          2};
+  for (const v1::Call& call : MoeCalls()) {
     v1::ComputeRequest message;
-    *message.add_calls() =
-        i % 2 == 0 ? RandomCall(layer, shape, random) : RandomCall(block, shape, random);
+    *message.add_calls() = call;
     seeds.push_back(message.SerializeAsString());
   }
   return seeds;

@@ -1,5 +1,7 @@
 // What a caller's own code may do while the C++ client runs it.
+#include <csignal>
 #include <latch>
+#include <thread>
 
 #include "tests/integration/harness.h"
 
@@ -46,6 +48,73 @@ TEST(ClientTest, ACapturesDestructorMayCall) {
   client.Gemv(SampleGemv(), {},
               [capture = std::shared_ptr<void>(nullptr, call)](const auto& /*response*/) {});
   EXPECT_THAT(inner.get_future().get(), IsOk());
+}
+
+TEST(ClientTest, AStoppedCallDoesNotRun) {
+  const Rig rig;
+  const ServerProcess server = rig.Start(WithSample({"--lanes", "1"}));
+  Client client(server.options());
+  auto others = HoldOneCallAndQueueAnother(rig, server, client, SampleGemv());
+  std::stop_source stop;
+  auto stopped = StartGemv(client, SampleGemv(), {.stop = stop.get_token()});
+  ASSERT_TRUE(Reaches(server, "qlinear_queued_calls", 2));
+  stop.request_stop();
+  EXPECT_THAT(stopped.get(), FailsWith(Code::kCancelled, ""));
+  // This one follows the news.
+  auto last = StartGemv(client, SampleGemv());
+  ASSERT_TRUE(Reaches(server, "qlinear_queued_calls", 3));
+
+  rig.Clear("hold-lanes");
+  EXPECT_THAT(last.get(), IsOk());
+  EXPECT_TRUE(Reaches(server, "qlinear_requests_total", 1, "CANCELLED"));
+  EXPECT_EQ(server.Metric("qlinear_batch_rows_sum"), 3);
+}
+
+TEST(ClientTest, CallsThatExpireBehindAFrozenServerAreNotSent) {
+  constexpr int kCalls = 3000;
+  ServerProcess server(WithSample());
+  Client client(server.options());
+  const v1::GemvRequest request = GemvOf(kUp, RandomTensor(16, 256, 0, v1::DATA_TYPE_F32));
+  ASSERT_THAT(client.Gemv(request), IsOk());
+  server.Signal(SIGSTOP);
+  std::latch expired(kCalls);
+  for (int i = 0; i < kCalls; ++i)
+    client.Gemv(request, {.timeout = 100ms},
+                [&](const auto& /*failure*/) { expired.count_down(); });
+  expired.wait();
+  server.Signal(SIGCONT);
+  EXPECT_THAT(client.Gemv(request), IsOk());
+  // Over gRPC, what has left the client cannot be called back.
+  EXPECT_LT(server.Metric("qlinear_requests_total"), SharesMemory() ? 300 : 1100);
+}
+
+TEST(ClientTest, ASilentReplicaIsAvoided) {
+  const ServerProcess alive(WithSample());
+  ServerProcess frozen(WithSample());
+  Client client({.address = alive.address() + ',' + frozen.address()});
+  while (frozen.Metric("qlinear_requests_total", "Compute") == 0)
+    ASSERT_THAT(client.Gemv(SampleGemv()), IsOk());
+  frozen.Signal(SIGSTOP);
+  int failures = 0;
+  for (int i = 0; i < 40; ++i)
+    failures += client.Gemv(SampleGemv(), {.timeout = 500ms}).ok() ? 0 : 1;
+  EXPECT_LE(failures, 3);
+}
+
+TEST(ClientTest, ManyThreadsShareAClient) {
+  const ServerProcess server(WithSample());
+  Client client(server.options());
+  std::vector<std::jthread> threads;
+  for (const int rows : {1, 2, 16, 600}) {
+    threads.emplace_back([&, request = SampleGemv(rows, rows)] {
+      const std::string expected = client.Gemv(request).value().SerializeAsString();
+      for (int i = 0; i < 20; ++i) {
+        auto later = StartGemv(client, request);
+        EXPECT_TRUE(client.Gemv(request).value().SerializeAsString() == expected);
+        EXPECT_TRUE(later.get().value().SerializeAsString() == expected);
+      }
+    });
+  }
 }
 
 TEST(ClientTest, AnOversizedCallFailsAlone) {

@@ -29,6 +29,29 @@ class CommandTest : public testing::Test {
 TEST_F(CommandTest, Layers) {
   EXPECT_THAT(Run({"layers"}), AllOf(HasSubstr(kUp), HasSubstr("int4_g128"), HasSubstr("silu")));
   EXPECT_EQ(json::parse(Run({"layers", "--json"})).at("layers").size(), 3);
+  EXPECT_THAT(Run({"layers", "up|down"}), AllOf(HasSubstr(kDown), Not(HasSubstr("gate_proj"))));
+  EXPECT_THAT(Run({"dequantize", "layers.0.mlp.up_proj"}, 1), HasSubstr(kUp));
+}
+
+TEST(CheckTest, AModelIsFoundByItsNameOnTheHub) {
+  const TempDir home;
+  const fs::path repository = home / "hub/models--owner--tiny";
+  const auto check = [&](const char* name) {
+    return RunCommand({"env", "-i", "HF_HOME=" + home.path().string(), Program("qlinear-server"),
+                       "--check", "--json", "--model", name})
+        .output;
+  };
+  EXPECT_THAT(check("owner/tiny"), HasSubstr("hf download owner/tiny"));
+  CheckpointWriter writer;
+  writer.Add("up.weight", "F32", {2, 2}, std::vector(4, 1.0F));
+  writer.Add("odd.kernel", "F32", {2, 2}, std::vector(4, 1.0F));
+  writer.Save(repository / "snapshots/abc", "{}");
+  WriteFile(repository / "refs/main", "abc");
+  for (const char* name : {"owner/tiny", "owner/tiny/model.safetensors"}) {
+    const json report = json::parse(check(name));
+    EXPECT_EQ(report.at("model"), "tiny");
+    EXPECT_EQ(report.at("tensors").at("unknown"), json::array({"odd.kernel"}));
+  }
 }
 
 TEST_F(CommandTest, GemvAndDequantizeUseBothKindsOfFile) {

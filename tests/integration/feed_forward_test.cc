@@ -41,28 +41,29 @@ class RandomBlock {
     v1::FeedForwardRequest request;
     request.set_block(name_);
     request.set_output_dtype(v1::DATA_TYPE_F32);
-    request.set_activation(random_.Pick({v1::ACTIVATION_UNSPECIFIED, v1::ACTIVATION_GELU}));
+    request.set_activation(random_.Pick({v1::ACTIVATION_UNSPECIFIED, v1::ACTIVATION_GELU,
+                                         v1::ACTIVATION_QUICK_GELU, v1::ACTIVATION_RELU2}));
+    if (style_ != Style::kUngated && random_.Coin()) ChooseClamp(request);
     *request.mutable_input() = MakeTensor(random_.Normal(int64_t{rows} * features_), rows,
                                           static_cast<v1::DataType>(random_.Between(1, 4)));
     // A row may well name an expert twice.
     for (const float weight : random_.Normal(experts_ > 0 ? rows * random_.Pick({1, 2, 8}) : 0)) {
-      request.add_expert_ids(random_.Between(0, experts_ - 1));
+      request.add_expert_ids(random_.Between(-1, experts_ - 1));
       request.add_expert_weights(weight);
     }
     return request;
   }
 
   Values Expected(const v1::FeedForwardRequest& request) const {
-    const Activation activation =
-        request.activation() == v1::ACTIVATION_GELU ? Activation::kGelu : Activation::kSilu;
     const Values x = Exact(request.input());
     const auto rows = static_cast<int>(request.input().shape(0));
     const int top_k = std::max(request.expert_ids_size() / rows, 1);
     Values y(x.size());
     for (int i = 0; i < rows * top_k; ++i) {
+      if (experts_ > 0 && request.expert_ids(i) == -1) continue;
       const int64_t start = int64_t{i} / top_k * features_;
       const Values part = RunMlp(experts_ > 0 ? request.expert_ids(i) : 0,
-                                 {x.begin() + start, x.begin() + start + features_}, activation);
+                                 {x.begin() + start, x.begin() + start + features_}, request);
       for (int n = 0; n < features_; ++n)
         y[start + n] += (experts_ > 0 ? request.expert_weights(i) : 1) * part[n];
     }
@@ -72,7 +73,33 @@ class RandomBlock {
  private:
   enum class Style : uint8_t { kGated, kFused, kUngated };
 
-  Values RunMlp(int expert, const Values& x, Activation activation) const {
+  void ChooseClamp(v1::FeedForwardRequest& request) {
+    v1::Clamp& clamp = *request.mutable_clamp();
+    clamp.set_kind(static_cast<v1::ClampKind>(random_.Between(2, 4)));
+    clamp.set_limit(0.75);
+    if (clamp.kind() != v1::CLAMP_KIND_SWIGLU) return;
+    clamp.set_alpha(1.25);
+    request.clear_activation();
+  }
+
+  static double Gated(double gate, double up, const v1::FeedForwardRequest& request) {
+    const Activation activation = request.activation() == v1::ACTIVATION_UNSPECIFIED
+                                      ? Activation::kSilu
+                                      : static_cast<Activation>(request.activation() - 1);
+    const double limit = request.clamp().limit();
+    const double low_gate = std::min(gate, limit);
+    const double low_up = std::clamp(up, -limit, limit);
+    switch (request.clamp().kind()) {
+      case v1::CLAMP_KIND_BEFORE_ACTIVATION: return Activated(activation, low_gate) * low_up;
+      case v1::CLAMP_KIND_AFTER_ACTIVATION:
+        return std::min(Activated(activation, gate), limit) * low_up;
+      case v1::CLAMP_KIND_SWIGLU:
+        return low_gate / (1 + std::exp(-request.clamp().alpha() * low_gate)) * (low_up + 1);
+      default: return Activated(activation, gate) * up;
+    }
+  }
+
+  Values RunMlp(int expert, const Values& x, const v1::FeedForwardRequest& request) const {
     const auto apply = [&](const char* leaf, const Values& input) {
       const auto& [weights, bias] = layers_.at({expert, leaf});
       return Linear(input, weights, std::ssize(input), bias);
@@ -84,7 +111,7 @@ class RandomBlock {
     Values up = style_ == Style::kGated ? apply("up_proj", x) : Values(hidden.size(), 1);
     if (style_ == Style::kFused) up.assign(hidden.begin() + std::ssize(hidden) / 2, hidden.end());
     hidden.resize(up.size());
-    for (size_t i = 0; i < up.size(); ++i) hidden[i] = Activated(activation, hidden[i]) * up[i];
+    for (size_t i = 0; i < up.size(); ++i) hidden[i] = Gated(hidden[i], up[i], request);
     return apply("down_proj", hidden);
   }
 
@@ -118,7 +145,7 @@ TEST_P(FeedForwardTest, RandomBlocksAgreeWithFloat64) {
     const Cluster cluster(shards, flags);
     Client client(cluster.options());
     for (RandomBlock& block : blocks_) {
-      for (const int rows : {1, 4, 16, 21}) {
+      for (const int rows : {1, 4, 16, 21, 400}) {
         const v1::FeedForwardRequest request = block.Request(rows);
         ASSERT_LE(RelativeError(Exact(client.FeedForward(request).value().output()),
                                 block.Expected(request)),
@@ -135,7 +162,12 @@ TEST_P(FeedForwardTest, ConcurrentCallersAreMergedAndKeepTheirBits) {
   Client alone(server.options());
   std::vector<std::pair<v1::FeedForwardRequest, std::string>> calls(kCallers);
   for (int i = 0; i < kCallers; ++i) {
-    calls[i].first = blocks_[i % 4].Request(1 + i % 3);
+    // Only calls of one kind share a pass, and they come in any order.
+    constexpr int kKinds = 12;
+    calls[i].first = i < kKinds ? blocks_[i % 4].Request(1 + i % 3) : calls[i - kKinds].first;
+    v1::Tensor& input = *calls[i].first.mutable_input();
+    input = MakeTensor(Random(i).Normal(input.shape(0) * input.shape(1)), input.shape(0),
+                       input.dtype());
     if (i % 10 == 0)
       calls[i].first.mutable_input()->mutable_data()->replace(0, 4, 4, '\xff');  // NaN
     calls[i].second = alone.FeedForward(calls[i].first).value().output().data();
@@ -176,6 +208,8 @@ TEST_P(FeedForwardTest, TheIntermediateMayPassTheRangeOfF16) {
               FailsWith(Code::kInvalidArgument, "expected an activation"));
   request.set_activation(v1::ACTIVATION_RELU);
   EXPECT_THAT(Exact(client.FeedForward(request).value().output()), ElementsAre(1024));
+  request.mutable_clamp()->set_kind(v1::CLAMP_KIND_BEFORE_ACTIVATION);
+  EXPECT_THAT(client.FeedForward(request), FailsWith(Code::kInvalidArgument, "a positive limit"));
 }
 
 TEST(RoutingTest, BadRoutingIsRefused) {
@@ -192,7 +226,8 @@ TEST(RoutingTest, BadRoutingIsRefused) {
     return client.FeedForward(request);
   };
   EXPECT_THAT(route({0, 4}, 2), FailsWith(Code::kInvalidArgument, "0 to 3, found 4"));
-  EXPECT_THAT(route({-1, 0}, 2), FailsWith(Code::kInvalidArgument, "found -1"));
+  EXPECT_THAT(route({-2, 0}, 2), FailsWith(Code::kInvalidArgument, "found -2"));
+  EXPECT_THAT(Exact(route({-1, -1}, 2).value().output()), testing::Each(0));
   EXPECT_THAT(route({}, 0), FailsWith(Code::kInvalidArgument, "found 0 and 0"));
   EXPECT_THAT(route({0, 1, 2}, 3), FailsWith(Code::kInvalidArgument, "each of 2 rows"));
   EXPECT_THAT(route({0, 1}, 4), FailsWith(Code::kInvalidArgument, "found 2 and 4"));

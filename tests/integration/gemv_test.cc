@@ -21,7 +21,7 @@ TEST_P(GemvTest, EveryTypeAndActivationOnSeveralLayers) {
           GemvOf(kUp, RandomTensor(Random(seed).Pick({1, 4, 16, 17}), 256, seed, input_type));
       request.add_layers(kGate);
       request.set_output_dtype(static_cast<v1::DataType>(seed / 4 % 4));
-      request.set_activation(static_cast<v1::Activation>(1 + seed % 5));
+      request.set_activation(static_cast<v1::Activation>(1 + seed % 7));
       v1::DataType type = request.output_dtype();
       if (type == v1::DATA_TYPE_UNSPECIFIED)
         type = input_type == v1::DATA_TYPE_F8_E4M3 ? v1::DATA_TYPE_F16 : input_type;
@@ -32,7 +32,7 @@ TEST_P(GemvTest, EveryTypeAndActivationOnSeveralLayers) {
         ASSERT_EQ(response.outputs(i).dtype(), type);
         ASSERT_THAT(response.outputs(i).shape(), ElementsAre(request.input().shape(0), 384));
         const Values expected =
-            Linear(Exact(request.input()), weights[i], 256, {}, static_cast<Activation>(seed % 5));
+            Linear(Exact(request.input()), weights[i], 256, {}, static_cast<Activation>(seed % 7));
         ASSERT_LE(RelativeError(Exact(response.outputs(i)), expected),
                   type == v1::DATA_TYPE_F32 ? 2e-5 : 0x1p-8)
             << seed;
@@ -90,7 +90,7 @@ TEST_P(GemvTest, AnErrorInALongCallNamesTheCallersRow) {
   };
   EXPECT_THAT(overflow_in_last_of(1000), FailsWith(Code::kOutOfRange, "input row 999 is"));
   EXPECT_THAT(overflow_in_last_of(kMaxRows + 3),
-              FailsWith(Code::kOutOfRange, "row 2 is too large for F16, counting from row 4096"));
+              FailsWith(Code::kOutOfRange, "input row 4098 is too large for F16"));
 }
 
 TEST_P(GemvTest, CallsAfterOneThatClaimsToBeAloneAreStillAnswered) {

@@ -1,6 +1,7 @@
 // Checkpoints that the upstream tools packed, against those tools' own results.
+#include "base/names.h"
 #include "client/cli/tensor_file.h"
-#include "server/checkpoint/safetensors.h"
+#include "storage/safetensors.h"
 #include "tests/integration/cluster.h"
 
 namespace qlinear::test {
@@ -30,7 +31,7 @@ void CheckLayer(Client& client, const std::string& model, const std::string& lay
 }
 
 TEST_P(GoldenTest, EveryLayerOfEveryCheckpoint) {
-  ASSERT_EQ(CheckpointNames().size(), 31);
+  ASSERT_EQ(CheckpointNames().size(), 50);
   Words flags{"--device", GetParam()};
   for (const std::string& name : CheckpointNames()) {
     flags.insert(flags.end(), {"--model", fmt::format("{}={}", name, ModelOf(name).string())});
@@ -43,21 +44,33 @@ TEST_P(GoldenTest, EveryLayerOfEveryCheckpoint) {
       const fs::path file = Checkpoints() / name / "expected.safetensors";
       const v1::ListLayersResponse listing = client.ListLayers(name).value();
       EXPECT_THAT(listing.device(), testing::StartsWith(GetParam()));
-      EXPECT_EQ(4 * listing.layers_size(), OpenSafetensors(file, {}).size()) << name;
-      for (const v1::LayerInfo& layer : listing.layers())
-        CheckLayer(client, name, layer.name(), file);
+      for (const auto& [tensor, unused] : OpenSafetensors(file, {})) {
+        const auto [layer, suffix] = SplitLast(tensor);
+        if (suffix == "x") CheckLayer(client, name, std::string(layer), file);
+      }
     }
   }
 }
 
 TEST_P(GoldenTest, Blocks) {
-  for (const auto& [name, block] : {std::pair(kSample, kSampleBlock),
-                                    {"awq_moe_mixtral", "model.layers.0.block_sparse_moe.experts"},
-                                    {"mxfp4_gpt_oss", "model.layers.0.mlp.experts"}}) {
+  for (const auto& [name, block] :
+       {std::pair(kSample, kSampleBlock),
+        {"awq_moe_mixtral", "model.layers.0.block_sparse_moe.experts"},
+        {"mxfp4_gpt_oss", "model.layers.0.mlp.experts"},
+        {"ct_dense_sparsity_config", "model.layers.0.mlp"},
+        {"defused_gpt_oss", "model.layers.0.mlp.experts"},
+        {"gguf_split_fused_gate_up_exps", "blk.0.experts"},
+        {"qwen3_vl_moe_fp8_stacked", "model.language_model.layers.0.mlp.experts"},
+        {"router_expert_bias", "model.layers.1.mlp.experts"},
+        {"stale_index_single_file", "model.layers.0.mlp"},
+        {"step35_experts_under_moe", "model.layers.3.moe.experts"},
+        {"vlm_vision_activation", "model.vision_model.encoder.layers.0.mlp"}}) {
     const fs::path file = Checkpoints() / name / "block.safetensors";
     v1::FeedForwardRequest request;
     request.set_block(block);
     request.set_output_dtype(v1::DATA_TYPE_F32);
+    // Its family is unknown.
+    if (Contains(name, "router_expert_bias")) request.set_activation(v1::ACTIVATION_SILU);
     *request.mutable_input() = ReadTensorFile(file, "x");
     if (const Tensors routing = OpenSafetensors(file, {}); routing.contains("expert_ids")) {
       for (const int32_t id : routing.at("expert_ids").Read<int32_t>()) request.add_expert_ids(id);

@@ -1,6 +1,10 @@
 import json
 import os
+import re
 import subprocess
+import threading
+import urllib.request
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -15,8 +19,8 @@ UP, GATE = f"{MLP}.up_proj", f"{MLP}.gate_proj"
 
 
 class Server:
-    def __init__(self, *flags, program=BIN / "qlinear-server"):
-        ports = ["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]
+    def __init__(self, *flags, program=BIN / "qlinear-server", listen="127.0.0.1:0"):
+        ports = ["--listen", listen, "--http-listen", "127.0.0.1:0"]
         command = [program, "--log-format", "json", *ports, *flags]
         self.process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         log = []
@@ -25,17 +29,33 @@ class Server:
             if event["event"] == "listening":
                 self.address, self.http = event["grpc"], event["http"]
             if event["event"] == "ready":
+                # A full pipe would stall it.
+                self.reader = threading.Thread(target=self.process.stderr.read)
+                self.reader.start()
                 return
         raise AssertionError(log)
 
     def client(self, **options):
         return qlinear.Client(self.address, **options)
 
+    def calls(self):
+        """How many have succeeded, by RPC and by transport."""
+        with urllib.request.urlopen(f"http://{self.http}/metrics") as reply:
+            text = reply.read().decode()
+        counts = Counter()
+        for labels, count in re.findall(r"^qlinear_requests_total{(.*)} (\S+)", text, re.M):
+            label = dict(re.findall(r'(\w+)="(.*?)"', labels))
+            rpc = label["rpc"].removeprefix("Compute.")
+            if label["code"] == "OK" and rpc in ("Gemv", "FeedForward"):
+                counts.update({rpc: int(count), label["transport"]: int(count)})
+        return counts
+
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
         self.process.kill()
+        self.reader.join()
         self.process.communicate()
 
 
@@ -43,6 +63,14 @@ class Server:
 def server():
     with Server("--model", f"sample={SAMPLE}") as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def loader(tmp_path_factory):
+    """A folder, and a client whose server loads from it."""
+    root = tmp_path_factory.mktemp("models")
+    with Server("--model-root", root) as running, running.client() as connected:
+        yield root, connected
 
 
 @pytest.fixture

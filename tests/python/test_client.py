@@ -176,6 +176,35 @@ def test_ctrl_c_ends_a_wait(nowhere, call):
         call(qlinear.Client(nowhere, timeout=3600))
 
 
+def test_a_signal_in_a_callback_reaches_the_thread_and_loses_no_result(server):
+    code = f"""
+import signal, sys, numpy, qlinear
+client, x = qlinear.Client(sys.argv[1]), numpy.ones(256, "float32")
+expected, convert = client.gemv({UP!r}, x), qlinear.client._results
+def convert_after_a_signal(*arguments):
+    qlinear.client._results = convert
+    signal.raise_signal(signal.SIGTERM)
+    return convert(*arguments)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+for _ in range(100):
+    qlinear.client._results = convert_after_a_signal
+    try:
+        futures = []
+        futures.append(client.submit_gemv({UP!r}, x))
+        futures[0].result()
+        sys.exit("lost")
+    except SystemExit as stop:
+        assert stop.code is None
+    assert all((future.result(10) == expected).all() for future in futures)
+"""
+    assert run_python(code, server.address).stderr == ""
+
+
+def test_a_futures_timeout_holds(nowhere):
+    with qlinear.Client(nowhere) as client, pytest.raises(TimeoutError):
+        client.submit_gemv(UP, X, timeout=3600).result(0.05)
+
+
 def test_grpc_hands_no_message_to_its_own_threads(monkeypatch):
     monkeypatch.setenv("GRPC_VERBOSITY", "debug")
     log = run_python("import qlinear; qlinear.Client()").stderr
@@ -245,3 +274,26 @@ def test_the_readme_lines_run():
             run_python(code.replace("127.0.0.1:50051", server.address)).stdout
             == "(1, 384) (1, 256)\n"
         )
+
+
+def test_both_transports_give_the_same_bits(server):
+    with (
+        server.client(transport="grpc") as remote,
+        server.client(transport="shared-memory") as near,
+    ):
+        kept = [near.gemv(UP, X) for _ in range(2000)]  # More than shared memory holds.
+        assert np.array_equal(kept[0], kept[-1])
+        assert np.array_equal(kept[0], remote.gemv(UP, X))
+    with pytest.raises(ValueError, match="shared-memory"):
+        server.client(transport="shm")
+
+
+def test_the_generated_stubs_work_beside_the_package(server, client):
+    grpc = pytest.importorskip("grpc")
+    from qlinear.v1 import linear_pb2, linear_pb2_grpc
+
+    with grpc.insecure_channel(server.address) as channel:
+        reply = linear_pb2_grpc.LinearServiceStub(channel).ListLayers(
+            linear_pb2.ListLayersRequest()
+        )
+    assert [layer.name for layer in reply.layers] == list(client.list_layers().layers)

@@ -1,5 +1,6 @@
-// Abuses a real server for a long time: valid calls, each checked bit for bit, among deadlines of
-// 1 ms, cancellations, killed clients, bad requests, odd text, callers without a token and reloads.
+// Abuses a real server for a long time, over both transports: valid calls, each checked bit for
+// bit, among deadlines of 1 ms, cancellations, killed clients, bad requests, odd text, callers
+// without a token and reloads.
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -10,6 +11,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "client/cli/load_generator.h"
+#include "proto/shared_memory.h"
 #include "tests/support/abuse.h"
 #include "tests/support/checkpoint_writer.h"
 #include "tests/support/random.h"
@@ -88,7 +90,9 @@ class Soak {
         });
       };
       for (int i = 0; i < options_.connections; ++i) {
-        repeat([this](Random& random) { MakeCalls(random, {.calls = 5000, .in_flight = 64}); });
+        repeat([this](Random& random) {
+          MakeCalls(random, {.calls = 2000, .in_flight = random.Pick({1, 64, 64})});
+        });
       }
       repeat([this](Random& random) {
         MakeCalls(random,
@@ -112,6 +116,9 @@ class Soak {
                      0;
             }),
             "the server still holds calls that have ended");
+    Require(
+        Eventually([&] { return server_.Metric("qlinear_shared_memory_bytes") == shm::kBytes; }),
+        "the server still holds the memory of clients that have gone");
     Require(server_.Stop() == 0, "the server did not stop cleanly:\n{}", server_.output());
     return 0;
   }
@@ -136,9 +143,12 @@ class Soak {
 
   void MakeCalls(Random& random, Burst burst) {
     std::counting_semaphore room(burst.in_flight);
-    Client client(
-        {.address = server_.address(), .token = kToken, .retry = false, .unary = burst.unary});
-    for (int i = 0; i < burst.calls && checked_ < options_.calls; ++i) {
+    Client client({.address = server_.address(),
+                   .token = kToken,
+                   .retry = false,
+                   .unary = burst.unary,
+                   .transport = bursts_++ % 2 == 0 ? Transport::kAuto : Transport::kGrpc});
+    for (int i = 0; i < burst.calls && checked_ < options_.calls && wrong_ == 0; ++i) {
       const Case& test = cases_[random.Between(0, static_cast<int>(cases_.size()) - 1)];
       const int dice = random.Between(0, 49);
       const bool hurried = dice == 0;
@@ -177,7 +187,8 @@ class Soak {
 
   void KillAClient(Random& random) {
     const Process doomed({Program("qlinear"), "--server", server_.address(), "--token-file",
-                          tokens_, "bench", "--seconds", "60", "--concurrency", "4", "--batch",
+                          tokens_, "--transport", random.Pick({"grpc", "shared-memory"}), "bench",
+                          "--seconds", "60", "--concurrency", "4", "--batch",
                           random.Pick({"1", "200"})});
     std::this_thread::sleep_for(random.Between(20, 300) * 1ms);
     ++killed_;
@@ -197,10 +208,15 @@ class Soak {
   }
 
   void LetStrangersIn() {
-    const auto strangers = Abuses()[abuses_ % Abuses().size()].Inflict(server_);
-    Require(server_.Get("/healthz").status == 200, "a probe failed");
-    std::this_thread::sleep_for(100ms);
+    const Time start = Clock::now();
+    {
+      const auto strangers = Abuses()[abuses_ % Abuses().size()].Inflict(server_);
+      Require(server_.Get("/healthz").status == 200, "a probe failed");
+      std::this_thread::sleep_for(100ms);
+    }
     ++abuses_;
+    // Under a sanitizer a flood takes seconds, in which a lone caller gets few turns.
+    std::this_thread::sleep_for(Clock::now() - start - 100ms);
   }
 
   void Reload(int version) {
@@ -231,6 +247,7 @@ class Soak {
   ServerProcess server_;
   Client admin_{{.address = server_.address(), .token = kToken, .retry = false}};
   std::vector<Case> cases_;
+  std::atomic<int64_t> bursts_;
   std::atomic<int64_t> checked_, expired_, cancelled_, refused_, reloads_, killed_, abuses_, wrong_;
 };
 

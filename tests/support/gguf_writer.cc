@@ -20,6 +20,8 @@ BlockLayout LayoutOf(GgufType type) {
     case kQ40: return {32, 18, {0}};
     case kQ41: return {32, 20, {0, 2}};
     case kQ80: return {32, 34, {0}};
+    case kQ10: return {128, 18, {0}};
+    case kQ20: return {64, 18, {0}};
     case kQ4K: return {256, 144, {0, 2}};
     case kQ5K: return {256, 176, {0, 2}};
     default: return {256, 210, {208}};
@@ -32,6 +34,8 @@ double DecodeWeight(GgufType type, std::string_view block, int e) {
   const auto nibble = [&](int at, int which) { return byte(at) >> 4 * which & 15; };
   const int j = e / 32;
   const int l = e % 32;
+  if (type == kQ10) return byte(2 + e / 8) >> e % 8 & 1 ? half(0) : -half(0);
+  if (type == kQ20) return half(0) * ((byte(2 + e / 4) >> e % 4 * 2 & 3) - 1);
   if (type == kQ40) return half(0) * (nibble(2 + e % 16, e / 16) - 8);
   if (type == kQ41) return half(0) * nibble(4 + e % 16, e / 16) + half(2);
   if (type == kQ80) return half(0) * static_cast<int8_t>(byte(2 + e));

@@ -15,10 +15,11 @@ enum class GgufType : uint8_t {
   kQ40 = 2,
   kQ41 = 3,
   kQ80 = 8,
-  kQ2K = 10,
   kQ4K = 12,
   kQ5K,
-  kQ6K
+  kQ6K,
+  kQ10 = 41,
+  kQ20
 };
 
 struct GgufTensor {

@@ -5,43 +5,12 @@
 #include <array>
 
 #include "tests/support/gguf_writer.h"
+#include "tests/support/packing.h"
 
 namespace qlinear::test {
 namespace {
 
 using enum Element;
-
-int BitsOf(const QuantizedMatrix& matrix) { return InfoOf(matrix.element).bits; }
-
-MatrixSpec AwkwardSpec(Random& random, Element element, int row_step = 1, int column_step = 1) {
-  return {.element = element,
-          .rows = int64_t{row_step} * random.Between(1, std::max(3, 40 / row_step)),
-          .columns = int64_t{column_step} * random.Between(1, std::max(3, 300 / column_step)),
-          .scale_type = random.Pick({FloatType::kF16, FloatType::kBF16, FloatType::kF32})};
-}
-
-// A config's group size: -1 stands for the whole row.
-int64_t GroupSize(const MatrixSpec& spec) {
-  return spec.group_columns == 0 ? -1 : spec.group_columns;
-}
-
-template <typename... Args>
-PackedLayer Finish(const CheckpointWriter& writer, const QuantizedMatrix& matrix,
-                   fmt::format_string<Args...> keys, Args&&... args) {
-  return {writer.Serialize(),
-          fmt::format(R"({{"quantization_config": {{{}}}}})",
-                      fmt::format(keys, std::forward<Args>(args)...)),
-          WeightsOf(matrix)};
-}
-
-// For the formats that fill a byte from its highest bit.
-Bytes PackHighFirst(const Bytes& fields, int bits) {
-  Bytes packed(fields.size() * bits / 8);
-  for (size_t i = 0; i < fields.size() * bits; ++i) {
-    packed[i / 8] |= (fields[i / bits] >> (bits - 1 - i % bits) & 1) << (7 - i % 8);
-  }
-  return packed;
-}
 
 PackedLayer Gptq(Random& random) {
   MatrixSpec spec = AwkwardSpec(random, random.Pick({kU2, kU3, kU4, kU8}));
@@ -195,24 +164,13 @@ PackedLayer CompressedFp4(Random& random) {
       fmt::format(R"("strategy": "group", "group_size": {})", spec.group_columns));
 }
 
-PackedLayer BlockFp8(Random& random) {
-  MatrixSpec spec = AwkwardSpec(random, Element::kE4M3);
-  spec.group_rows = random.Pick({1, 16, 128});
-  spec.group_columns = random.Pick({32, 128});
-  const QuantizedMatrix matrix = random.Matrix(spec);
-  CheckpointWriter writer;
-  writer.Add("layer.weight", "F8_E4M3", {spec.rows, spec.columns}, matrix.codes);
-  writer.Add("layer.weight_scale_inv", {matrix.row_groups(), matrix.column_groups()},
-             matrix.scales);
-  return Finish(writer, matrix, R"("quant_method": "fp8", "weight_block_size": [{}, {}])",
-                spec.group_rows, spec.group_columns);
-}
-
 PackedLayer Eetq(Random& random) {
   MatrixSpec spec = AwkwardSpec(random, random.Pick({kU4, kU8}), 64, 64);
   spec.group_columns = random.Pick({0, 64, 128});
   spec.offsets = spec.group_columns != 0 && random.Coin();
-  const QuantizedMatrix matrix = random.Matrix(spec);
+  QuantizedMatrix matrix = random.Matrix(spec);
+  // As the quantizer leaves it, each channel reaches an extreme code.
+  for (int64_t n = 0; n < spec.rows; ++n) matrix.codes[n * spec.columns + n % 64] = 0;
   const int bits = BitsOf(matrix);
   const int per_word = 32 / bits;
   const int rows_together = 16 / bits;
@@ -323,7 +281,7 @@ PackedLayer W4Afp8(Random& random) {
 
 PackedLayer Gguf(Random& random) {
   using enum GgufType;
-  const GgufType type = random.Pick({kQ40, kQ41, kQ80, kQ4K, kQ5K, kQ6K});
+  const GgufType type = random.Pick({kQ40, kQ41, kQ80, kQ4K, kQ5K, kQ6K, kQ10, kQ20});
   const MatrixSpec spec = AwkwardSpec(random, kU4, 1, type < kQ4K ? 32 : 256);
   const std::string data = RandomGgufBlocks(random, type, spec.rows * spec.columns);
   return {GgufFile("llama", {{"layer.weight", type, {spec.rows, spec.columns}, data}}), "{}",
@@ -345,7 +303,11 @@ std::span<const Packer> Packers() {
       {"CompressedPacked", CompressedPacked},
       {"CompressedBytes", CompressedBytes},
       {"CompressedFp4", CompressedFp4},
-      {"BlockFp8", BlockFp8},
+      {"Fp8", Fp8},
+      {"ModelOpt", ModelOpt},
+      {"BitsAndBytes4", BitsAndBytes4},
+      {"BitsAndBytes8", BitsAndBytes8},
+      {"Mlx", Mlx},
       {"Eetq", Eetq},
       {"DeepSpeed", DeepSpeed},
       {"Fpx", Fpx},

@@ -7,6 +7,16 @@
 
 namespace qlinear::test {
 
+MatrixSpec TwoLevelSpec(Element element, int span) {
+  const TwoLevelKind kind = TunedTwoLevelKind(element, span);
+  return {.element = element,
+          .group_columns = kMultipliedColumns,
+          .scale_type = kind.scale_type,
+          .offsets = kind.has_offsets,
+          .multipliers = kind.type,
+          .multiplier_span = span};
+}
+
 std::vector<float> Random::Normal(int64_t count, float deviation) {
   std::normal_distribution<float> normal(0, deviation);
   std::vector<float> values(count);
@@ -21,6 +31,14 @@ Bytes Random::Codes(int64_t count, int bits) {
     StoreAs<uint64_t>(codes.data(), i, engine_() & mask);
   codes.resize(count);
   return codes;
+}
+
+std::vector<float> Random::Codebook(Element element) {
+  const ElementInfo info = InfoOf(element);
+  std::vector<float> values = Normal(info.is_codebook() ? 1 << info.bits : 0);
+  if (element == Element::kWideCodebook4) return values;
+  for (float& value : values) value = static_cast<float>(Between(-128, 127)) / 64;
+  return values;
 }
 
 QuantizedMatrix Random::Matrix(const MatrixSpec& spec) {
@@ -39,6 +57,7 @@ QuantizedMatrix Random::Matrix(const MatrixSpec& spec) {
                          .rows = spec.rows,
                          .columns = spec.columns,
                          .codes = Codes(spec.rows * spec.columns, info.bits),
+                         .codebook = Codebook(spec.element),
                          .group_rows = std::min(spec.group_rows, spec.rows),
                          .group_columns = spec.group_columns == 0
                                               ? spec.columns
@@ -54,9 +73,10 @@ QuantizedMatrix Random::Matrix(const MatrixSpec& spec) {
   if (spec.zeros) matrix.zeros = Codes(groups, info.bits);
   if (spec.offsets) matrix.offsets = FloatArray::From(Normal(groups, typical), spec.scale_type);
 
-  const float step =
-      typical / static_cast<float>(
-                    CodeValue(spec.element, (1U << (info.bits - 1)) - 2 + info.is_integer() * 2));
+  const uint32_t large_code = (1U << (info.bits - 1)) - 2 + info.is_integer() * 2;
+  const float step = info.is_codebook()
+                         ? typical
+                         : typical / static_cast<float>(CodeValue(spec.element, large_code));
   std::vector<float> scales = Normal(groups);
   if (SizeOf(spec.scale_type) == 1) matrix.factor = step;
   for (float& scale : scales) {
@@ -66,6 +86,19 @@ QuantizedMatrix Random::Matrix(const MatrixSpec& spec) {
   matrix.scales = FloatArray::From(scales, spec.scale_type);
   if (spec.scale_type == FloatType::kE8M0) {
     for (uint8_t& exponent : matrix.scales.bytes) exponent = Between(125, 129);
+  }
+
+  if (spec.multipliers != MultiplierType::kNone) {
+    const int64_t count = spec.rows * spec.columns / spec.multiplier_span;
+    const int bits = BitsOf(spec.multipliers);
+    const bool looked_up = spec.multipliers == MultiplierType::kLookedUp;
+    matrix.multipliers = {.type = spec.multipliers,
+                          .span = spec.multiplier_span,
+                          .of_scales = Codes(count, bits),
+                          .of_offsets = Codes(spec.offsets ? count : 0, bits),
+                          .table = Normal(looked_up ? 256 : 0),
+                          .addend = looked_up ? step : 0};
+    if (!looked_up) matrix.factor /= static_cast<float>(1 << (bits - 2));
   }
 
   if (spec.act_order) {

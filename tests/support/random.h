@@ -21,7 +21,13 @@ struct MatrixSpec {
   bool scales_divide = false;
   bool act_order = false;
   bool bias = false;
+  // With these, the columns must be whole groups of kMultipliedColumns.
+  MultiplierType multipliers = MultiplierType::kNone;
+  int multiplier_span = 0;
 };
+
+// The kind that the tensor-core loop is compiled for, which must exist.
+MatrixSpec TwoLevelSpec(Element element, int span);
 
 class Random {
  public:
@@ -37,6 +43,7 @@ class Random {
 
   std::vector<float> Normal(int64_t count, float deviation = 1);
   Bytes Codes(int64_t count, int bits);
+  std::vector<float> Codebook(Element element);
   // Its weights keep an input of unit variance at about that size.
   QuantizedMatrix Matrix(const MatrixSpec& spec);
 

@@ -28,6 +28,18 @@ double FloatValue(FloatType type, uint32_t code) {
   return has_no_mantissa ? value * INFINITY : NAN;
 }
 
+double Multiplied(double value, const Multipliers& multipliers, const Bytes& codes,
+                  int64_t weight) {
+  if (codes.empty()) return value;
+  const int code = codes[weight / multipliers.span];
+  switch (multipliers.type) {
+    case MultiplierType::kByte: return value * (code - 128);
+    case MultiplierType::kNibble: return value * code;
+    case MultiplierType::kCenteredNibble: return value * (code - 7.5);
+    default: return value * multipliers.table[code] + multipliers.addend;
+  }
+}
+
 }  // namespace
 
 double MinifloatValue(uint32_t code, int exponent_bits, int mantissa_bits) {
@@ -78,6 +90,7 @@ Values ReadValues(const FloatArray& array) {
 Values WeightsOf(const QuantizedMatrix& matrix) {
   const Values scales = ReadValues(matrix.scales);
   const Values offsets = ReadValues(matrix.offsets);
+  const Multipliers& multipliers = matrix.multipliers;
   Values weights;
   for (int64_t n = 0; n < matrix.rows; ++n) {
     for (int64_t k = 0; k < matrix.columns; ++k) {
@@ -86,10 +99,14 @@ Values WeightsOf(const QuantizedMatrix& matrix) {
           (matrix.group_of_column.empty() ? k / matrix.group_columns : matrix.group_of_column[k]);
       const uint32_t code =
           CodeAt(matrix.codes.data(), n * matrix.columns + k, InfoOf(matrix.element).code_bytes());
-      const double value = CodeValue(matrix.element, code) -
-                           (matrix.zeros.empty() ? matrix.zero : matrix.zeros[group]);
-      const double scaled = matrix.scales_divide ? value / scales[group] : value * scales[group];
-      weights.push_back(matrix.factor * (scaled + (offsets.empty() ? 0 : offsets[group])));
+      const double value =
+          matrix.codebook.empty() ? CodeValue(matrix.element, code) : matrix.codebook.at(code);
+      const double zero = matrix.zeros.empty() ? matrix.zero : matrix.zeros[group];
+      const double scale = Multiplied(matrix.scales_divide ? 1 / scales[group] : scales[group],
+                                      multipliers, multipliers.of_scales, std::ssize(weights));
+      const double offset = Multiplied(offsets.empty() ? 0 : offsets[group], multipliers,
+                                       multipliers.of_offsets, std::ssize(weights));
+      weights.push_back(matrix.factor * (scale * (value - zero) + offset));
     }
   }
   return weights;
@@ -102,6 +119,8 @@ double Activated(Activation activation, double x) {
     case Activation::kGeluTanh:
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
     case Activation::kSilu: return x / (1 + std::exp(-x));
+    case Activation::kQuickGelu: return x / (1 + std::exp(-1.702 * x));
+    case Activation::kRelu2: return std::pow(std::max(x, 0.0), 2);
     default: return x;
   }
 }

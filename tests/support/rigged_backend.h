@@ -45,6 +45,8 @@ class RiggedBackend final : public Backend {
     return std::make_unique<RiggedLane>(real_->NewLane(options), rig_);
   }
 
+  std::shared_ptr<void> Pin(std::span<uint8_t> memory) override { return real_->Pin(memory); }
+
  private:
   class RiggedLane final : public Lane {
    public:

@@ -20,6 +20,8 @@ std::string FieldOf(const std::string& line, std::string_view key) {
 
 }  // namespace
 
+bool SharesMemory() { return std::getenv("QLINEAR_TEST_GRPC") == nullptr; }
+
 Words ServerCommand(const Words& flags, std::string_view program) {
   Words command{Program(program)};
   for (const auto& [flag, value] : {std::pair("--device", "cpu"),
@@ -28,6 +30,7 @@ Words ServerCommand(const Words& flags, std::string_view program) {
                                     {"--log-format", "json"}}) {
     if (std::ranges::find(flags, flag) == flags.end()) command.insert(command.end(), {flag, value});
   }
+  if (!SharesMemory()) command.emplace_back("--no-shared-memory");
   command.insert(command.end(), flags.begin(), flags.end());
   return command;
 }

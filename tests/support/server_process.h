@@ -8,6 +8,9 @@
 
 namespace qlinear::test {
 
+// False if QLINEAR_TEST_GRPC is set. Servers then offer none, so their clients stay on gRPC.
+bool SharesMemory();
+
 // `flags`, after the defaults that they do not replace: the CPU, free loopback ports and JSON logs.
 Words ServerCommand(const Words& flags, std::string_view program = "qlinear-server");
 

@@ -50,6 +50,15 @@ MatrixSpec RandomSpec(Random& random, Element element) {
                   .act_order = random.Between(0, 3) == 0,
                   .bias = random.Coin()};
   spec.scales_divide = spec.offsets && random.Coin();
+  if (!info.is_float() && random.Between(0, 3) == 0) {
+    using enum MultiplierType;
+    spec.columns = RoundUp<int64_t>(spec.columns, kMultipliedColumns);
+    spec.group_columns = kMultipliedColumns;
+    spec.group_rows = 1;
+    spec.act_order = false;
+    spec.multipliers = random.Pick({kByte, kNibble, kCenteredNibble, kLookedUp});
+    spec.multiplier_span = random.Pick({8, 16, 32, 64});
+  }
   return spec;
 }
 
@@ -141,6 +150,9 @@ QuantizedMatrix AllCodes(Element element, int64_t group) {
   const int64_t rows = info.is_dense() ? 512 : std::max(1 << info.bits, kPanelRows);
   QuantizedMatrix matrix{
       .element = element, .rows = rows, .columns = kTileColumns, .group_columns = group};
+  // Two BF16 terms hold these exactly.
+  matrix.codebook = Random(1).Codebook(element);
+  for (float& value : matrix.codebook) value = std::round(value * 4096) / 4096;
   for (uint32_t i = 0; i < rows * kTileColumns; ++i) {
     uint32_t code = info.is_dense() ? i : (i / kTileColumns + i) % (1 << info.bits);
     if (info.bits == 32) code = i << 16 | (i * 40503 & 0xffff);
@@ -182,7 +194,7 @@ TEST_P(BackendTest, SweepAgreesWithFloat64) {
     const FloatType output_type = random.Pick({kF16, kBF16, kF32, kF32});
     // With few outputs, the relative error says little: a sum can cancel, and GELU can vanish.
     const bool few = rows * matrix.rows < 15;
-    const auto activation = static_cast<Activation>(few ? 0 : random.Between(0, 4));
+    const auto activation = static_cast<Activation>(few ? 0 : random.Between(0, 6));
     SCOPED_TRACE(fmt::format("seed {}: {} {}×{}, M={}, {} to {}", seed, matrix.FormatName(),
                              matrix.rows, matrix.columns, rows, NameOf(input_type),
                              NameOf(output_type)));
@@ -211,7 +223,11 @@ TEST_P(BackendTest, ARowHasTheSameBitsInAnyBatch) {
     MatrixSpec spec = RandomSpec(random, ElementAt(seed));
     spec.rows = on_gpu() ? random.Pick({1100, 2500}) : 70;
     spec.columns = on_gpu() ? random.Pick({1000, 1000, 1000, 5500}) : 1000;
-    if (info.tuned_spans != 0) spec.group_columns = std::bit_floor<unsigned>(info.tuned_spans);
+    if (spec.multiplier_span != 0) {
+      spec.columns = RoundUp<int64_t>(spec.columns, kMultipliedColumns);
+    } else if (info.tuned_spans != 0) {
+      spec.group_columns = std::bit_floor<unsigned>(info.tuned_spans);
+    }
     const QuantizedMatrix matrix = random.Matrix(spec);
     const auto weights = Upload(matrix);
     const Input input =
@@ -237,7 +253,8 @@ TEST_P(BackendTest, ARowHasTheSameBitsInAnyBatch) {
 std::vector<MatrixSpec> TunedSpecs(Element element) {
   const ElementInfo info = InfoOf(element);
   std::vector<MatrixSpec> specs;
-  for (const int span : {16, 32, 64, 128}) {
+  for (const int span : {8, 16, 32, 64, 128}) {
+    if (TunedTwoLevelKind(element, span).span != 0) specs.push_back(TwoLevelSpec(element, span));
     if ((info.tuned_spans & span) == 0) continue;
     const auto add = [&](FloatType scale_type, bool zeros = false, bool offsets = false) {
       specs.push_back({.element = element,
@@ -248,10 +265,11 @@ std::vector<MatrixSpec> TunedSpecs(Element element) {
                        .bias = true});
     };
     add(info.has_byte_scales() ? ByteScaleType(span) : kF16);
-    if (!info.is_integer()) continue;
-    add(kBF16, /*zeros=*/true);
+    if (info.is_float()) continue;
     add(kF32);
-    add(kF32, /*zeros=*/false, /*offsets=*/true);
+    if (info.is_codebook()) continue;
+    add(kBF16, /*zeros=*/true);
+    add(kBF16, /*zeros=*/false, /*offsets=*/true);
     add(kF16, /*zeros=*/true, /*offsets=*/true);
   }
   return specs;
@@ -263,10 +281,12 @@ TEST_P(BackendTest, EachCompiledKernelGivesTheSameRightBits) {
   for (int index = 0; index < kElementCount; ++index) {
     for (MatrixSpec spec : TunedSpecs(ElementAt(index))) {
       spec.rows = on_gpu() ? 2200 : 20;
-      spec.columns = 300;
+      spec.columns = spec.multiplier_span == 0 ? 300 : 2 * kMultipliedColumns;
       const QuantizedMatrix matrix = random.Matrix(spec);
       const auto weights = Upload(matrix);
+      ASSERT_EQ(weights->layout().format.tuned, on_gpu());
       const Values exact = WeightsOf(matrix);
+      ASSERT_LE(LargestError(Dequantize(*weights, 0, static_cast<int>(spec.rows)), exact), 1e-6);
       for (const FloatType type : {kF16, kBF16}) {
         SCOPED_TRACE(fmt::format("{}, {}", matrix.FormatName(), NameOf(type)));
         const Input input = RandomInput(random, 60, spec.columns, type);

@@ -1,11 +1,15 @@
 // Queueing, merging and failure, on lanes that the test can hold up.
 #include "server/engine/engine.h"
+#include "base/mutex.h"
 
 #include <future>
 #include <list>
 #include <thread>
 
+#include "proto/messages.h"
+#include "proto/shared_memory.h"
 #include "server/model/loader.h"
+#include "server/ops/ops.h"
 #include "tests/support/files.h"
 #include "tests/support/random.h"
 #include "tests/support/rigged_backend.h"
@@ -19,15 +23,19 @@ using namespace std::chrono_literals;
 // A Gemv in F32.
 class TestCall final : public Call {
  public:
-  TestCall(ModelHandle handle, const std::string& projection, int row_count, int seed) {
+  TestCall(Share& caller, ModelHandle handle, const std::string& projection, int row_count,
+           int seed) {
     model = std::move(handle);
-    operation = {.layers = {&model->GetLayer("model.layers.0.mlp." + projection)},
-                 .input_type = FloatType::kF32,
-                 .output_type = FloatType::kF32};
-    rows = row_count;
-    x = Random(seed).Normal(int64_t{rows} * operation.in_features());
-    input = reinterpret_cast<const uint8_t*>(x.data());
-    outputs = {&y};
+    share = &caller;
+    x = Random(seed).Normal(int64_t{row_count} * 256);
+    v1::GemvRequest request;
+    request.add_layers("model.layers.0.mlp." + projection);
+    Describe(*request.mutable_input(), FloatType::kF32, row_count, 256);
+    v1::GemvResponse response;
+    PrepareGemv(request, {reinterpret_cast<const uint8_t*>(x.data()), 4 * x.size()}, *this,
+                response);
+    y.resize(rows * operation.reply_bytes());
+    outputs = {reinterpret_cast<uint8_t*>(y.data())};
   }
 
   bool Cancelled() const override { return cancelled; }
@@ -64,7 +72,7 @@ class EngineTest : public DeviceTest {
 
   void Start(EngineOptions options) {
     options.on_pass = [this](const PassReport& pass) {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       rows_per_pass_.push_back(pass.rows);
     };
     options.on_fault = [this](const absl::Status&) { ++faults_; };
@@ -72,7 +80,11 @@ class EngineTest : public DeviceTest {
   }
 
   TestCall& New(int rows = 1, int seed = 0, const std::string& projection = "up_proj") {
-    return calls_.emplace_back(model_, projection, rows, seed);
+    return calls_.emplace_back(caller_, model_, projection, rows, seed);
+  }
+
+  TestCall& NewOfOther(int rows = 1) {
+    return calls_.emplace_back(other_caller_, model_, "gate_proj", rows, 0);
   }
 
   TestCall& Submit(TestCall& call, bool will_poll = false) {
@@ -95,10 +107,12 @@ class EngineTest : public DeviceTest {
   std::atomic<Code> next_failure_ = Code::kOk;
   std::atomic<int> launches_ = 0;
   std::atomic<int> faults_ = 0;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<int> rows_per_pass_;
   std::optional<RiggedBackend> backend_;
   ModelHandle model_;
+  Share caller_;
+  Share other_caller_;
   std::list<TestCall> calls_;
   std::optional<Engine> engine_;
 };
@@ -183,6 +197,54 @@ TEST_P(EngineTest, AFullQueueRefusesAtOnce) {
   ReleaseAndWait();
 }
 
+TEST_P(EngineTest, AFullQueueRefusesTheCallerThatFillsIt) {
+  for (const int rows : {16, 100}) {
+    Start({.lanes = 1, .bulk_lanes = 1, .max_queued_calls = 20});
+    held_ = true;
+    Submit(New(rows));
+    while (engine_->lanes_in_use() == 0) std::this_thread::yield();
+    for (int i = 0; i < 18; ++i) Submit(New(rows));
+    const TestCall& served_last = Submit(New(rows));
+    const TestCall& newest = Submit(New(rows));
+    const TestCall& polite = Submit(NewOfOther(rows));
+    EXPECT_THAT(newest, FailsWith(Code::kResourceExhausted, "20 calls"));
+    ReleaseAndWait();
+    EXPECT_THAT(polite, IsOk());
+    EXPECT_LT(polite.started, served_last.started);
+  }
+}
+
+TEST_P(EngineTest, ACallerWithOneCallFindsAnExpressLane) {
+  Start({.lanes = 4});
+  held_ = true;
+  engine_->Submit(std::array<Call*, 2>{&New(), &New()}, /*will_poll=*/false);
+  for (int i = 0; i < 9; ++i) Submit(New());
+  EXPECT_EQ(engine_->lanes_in_use(), 3);
+  Submit(NewOfOther());
+  EXPECT_EQ(engine_->lanes_in_use(), 4);
+  ReleaseAndWait();
+}
+
+TEST_P(EngineTest, APinnedCallHasTheSameBitsInPlace) {
+  for (const int rows : {1, 300}) {
+    for (const int misalignment : {0, 4}) {
+      Start({.bulk_lane_bytes = 256 * kKiB});
+      const shm::Mapping memory(shm::NewMemory());
+      const std::shared_ptr<void> pin = backend_->Pin(memory.all().first(4 * kMiB));
+      ASSERT_NE(pin, nullptr);
+      TestCall& call = New(rows, 5);
+      uint8_t* x = &memory.all()[kMiB - 512 + misalignment];
+      uint8_t* y = &memory.all()[2 * kMiB - 512];
+      std::memcpy(x, call.input, 4 * call.x.size());
+      call.input = x;
+      call.outputs = {y};
+      call.is_pinned = true;
+      ASSERT_THAT(Submit(call), IsOk());
+      EXPECT_TRUE(std::string(y, y + call.y.size()) == Alone(rows, 5));
+    }
+  }
+}
+
 TEST_P(EngineTest, RunningOutOfMemoryFailsOneCall) {
   next_failure_ = Code::kResourceExhausted;
   EXPECT_THAT(Submit(New()), FailsWith(Code::kResourceExhausted, "rigged"));
@@ -217,7 +279,7 @@ TEST_P(EngineTest, ManyPollingThreadsEachGetTheirOwnResults) {
   for (int i = 0; i < kThreads; ++i) {
     threads[i] = std::jthread([&, i] {
       for (int round = 0; round < 150; ++round) {
-        TestCall call(model_, "up_proj", rows_of(i), i);
+        TestCall call(i % 2 == 0 ? caller_ : other_caller_, model_, "up_proj", rows_of(i), i);
         Submit(call, /*will_poll=*/round % 3 != 0);
         while (!call.finished() || engine_->needs_polling()) {
           if (!engine_->Poll()) std::this_thread::yield();

@@ -106,6 +106,62 @@ TEST_F(LoaderTest, ASquareConv1DIsTransposed) {
               FailsWith(Code::kInvalidArgument, "[out, in] or [in, out]"));
 }
 
+TEST_F(LoaderTest, ShapesTellWhetherAnUnknownFamilyHasConv1D) {
+  const Values square = WeightsOf(AddDense("h.0.attn.c_proj", 4, 4));
+  writer_.Add("h.0.attn.c_proj.bias", "F32", {4}, random_.Normal(4));
+  const char* config = R"({"model_type": "novel"})";
+  EXPECT_THAT(Catch([&] { Load(config); }), FailsWith(Code::kInvalidArgument, "[in, out]"));
+  writer_.Add("h.0.attn.c_attn.bias", "F32", {12}, random_.Normal(12));
+  AddDense("h.0.attn.c_attn", 4, 12);
+  Load(config);
+  EXPECT_EQ(Read("h.0.attn.c_proj"), Transpose(square, 4));
+  AddDense("h.0.attn.c_attn", 12, 4);
+  Load(config);
+  EXPECT_EQ(Read("h.0.attn.c_proj"), square);
+}
+
+TEST_F(LoaderTest, ASquareStackOfAnUnknownFamilyIsRefused) {
+  for (const char* name : {"gate_proj", "up_proj", "down_proj"})
+    writer_.Add(fmt::format("mlp.experts.{}", name), "F32", {2, 4, 4}, random_.Normal(32));
+  EXPECT_THAT(Catch([&] { Load(R"({"model_type": "novel", "hidden_size": 4})"); }),
+              FailsWith(Code::kInvalidArgument, "[in, out]"));
+}
+
+TEST_F(LoaderTest, EachTensorIsAccountedFor) {
+  for (const char* name : {"a", "b", "embed_positions", "mlp.gate"}) AddDense(name, 4, 4);
+  for (const char* name : {"norm.weight", "a.input_scale", "mlp.gate.odd", "a.adapter.factors"})
+    writer_.Add(name, "F32", {4}, random_.Normal(4));
+  writer_.Add("mixer.kernel", "F32", {2, 4, 4}, random_.Normal(32));
+  const Inventory tensors = Load(kLlama, {.layers = "a"})->inventory();
+  EXPECT_THAT(tensors.served, ElementsAre("a.weight", "mlp.gate.weight"));
+  EXPECT_THAT(tensors.left_out, ElementsAre("b.weight"));
+  EXPECT_THAT(tensors.not_linear,
+              ElementsAre("a.input_scale", "embed_positions.weight", "norm.weight"));
+  EXPECT_THAT(tensors.unknown, ElementsAre("a.adapter.factors", "mixer.kernel", "mlp.gate.odd"));
+}
+
+TEST_F(LoaderTest, TheSchemeIsFoundWhereverItIsNested) {
+  const QuantizedMatrix matrix = random_.Matrix({.rows = 8, .columns = 64, .group_columns = 32});
+  writer_.AddGptq("up", matrix);
+  Load(fmt::format(R"({{"thinker_config": {{"llm_config": {}}}}})", GptqConfig(4, 32)));
+  EXPECT_EQ(Read("up"), WeightsOf(matrix));
+}
+
+TEST_F(LoaderTest, TheWriterTellsHowGptOssWasTakenApart) {
+  AddMlp("mlp.experts.0", {"gate_proj", "up_proj"}, "down_proj");
+  const auto gatings = [&](std::string_view keys) {
+    const auto model = Load(fmt::format(
+        R"({{"model_type": "gpt_oss", "quantization_config": {{"bits": 4, {}}}}})", keys));
+    std::vector<Gating> all;
+    for (const Block& block : model->blocks()) all.push_back(block.gating);
+    return all;
+  };
+  EXPECT_THAT(gatings(R"("meta": {"quantizer": ["gptqmodel:7.3.4"]})"),
+              ElementsAre(Gating::kInterleaved));
+  EXPECT_THAT(gatings(R"("provider": "auto-round")"), ElementsAre(Gating::kHalves));
+  EXPECT_THAT(gatings(R"("sym": true)"), IsEmpty());
+}
+
 TEST_F(LoaderTest, ATiedHeadComesFromTheEmbedding) {
   const Values embedding = WeightsOf(AddDense("model.embed_tokens", 10, 4));
   AddDense("model.q", 4, 4);
@@ -168,7 +224,7 @@ TEST_F(LoaderTest, AnUnknownTypeLeavesTheFormulaToTheCaller) {
   AddMlp("a", {"gate_proj", "up_proj"}, "down_proj");
   AddMlp("fused", {"gate_up_proj"}, "down_proj", 16);
   EXPECT_THAT(BlocksOf(*Load(R"({"model_type": "novel", "hidden_act": "silu"})")),
-              ElementsAre("a 1 "));
+              ElementsAre("a 1 ", "fused 1 "));
 }
 
 TEST_F(LoaderTest, ABlockThatWouldBeWrongIsNotOffered) {
@@ -181,14 +237,15 @@ TEST_F(LoaderTest, ABlockThatWouldBeWrongIsNotOffered) {
 }
 
 TEST_F(LoaderTest, QuantizingLeavesRoutersAndHeadsDense) {
-  for (const char* name : {"lm_head", "mlp.gate", "mlp.gate_proj"}) AddDense(name, 16, 256);
+  for (const char* name : {"head", "mlp.gate", "mlp.gate_proj", "router.proj"})
+    AddDense(name, 16, 256);
   const auto formats = [&](const LoadOptions& options) {
     Names names;
     const auto model = Load(kLlama, options);
     for (const Layer& layer : model->layers()) names.push_back(layer.format);
     return names;
   };
-  EXPECT_THAT(formats({.quantize = "int4-g64"}), ElementsAre("bf16", "bf16", "int4_g64"));
+  EXPECT_THAT(formats({.quantize = "int4-g64"}), ElementsAre("bf16", "bf16", "int4_g64", "bf16"));
   EXPECT_THAT(formats({.quantize = "int4-g64", .keep_dense = ""}), testing::Each("int4_g64"));
   EXPECT_THAT(Catch([&] { formats({.quantize = "int7"}); }),
               FailsWith(Code::kInvalidArgument, "int7"));

@@ -2,6 +2,7 @@
 #include <absl/strings/str_replace.h>
 #include <sys/stat.h>
 
+#include "base/names.h"
 #include "server/model/loader.h"
 #include "tests/support/checkpoint_writer.h"
 #include "tests/support/gguf_writer.h"
@@ -28,8 +29,8 @@ class RefusalTest : public testing::Test {
   }
 
   std::string RefusalOfKeys(std::string_view keys) const {
-    return RefusalWith(
-        fmt::format(R"({{"quantization_config": {{"bits": 4, "group_size": 32, {}}}}})", keys));
+    const char* sizes = Contains(keys, "compressed") ? "" : R"("bits": 4, "group_size": 32, )";
+    return RefusalWith(fmt::format(R"({{"quantization_config": {{{}{}}}}})", sizes, keys));
   }
 
   std::string RefusalOfHeader(const std::string& header, size_t data_bytes) const {
@@ -54,7 +55,14 @@ TEST_F(RefusalTest, VariantsAreRefusedByName) {
            {R"("format": "bitblas")", "bitblas"},
            {R"("pack_dtype": "int16")", "int16"},
            {R"("rotation": "hadamard")", "rotated"},
-           {R"("quant_method": "bitsandbytes")", "bitsandbytes"},
+           {R"("quant_method": "hqq")", "hqq"},
+           {R"("quant_method": "torchao")", "torchao"},
+           {R"("quant_method": "exl2")", "exl2"},
+           {R"("quant_method": "exl3")", "exl3"},
+           {R"("mode": "mxfp8")", "mxfp8"},
+           {R"("zero_point_offset": 1)", "zero_point_offset"},
+           {R"("dynamic": {"up": {"weight_layout": "new"}})", "weight_layout"},
+           {R"("quant_method": "fp8", "weight_scale_semantics": "log")", "log"},
            {R"("quant_method": "awq", "version": "gemv_fast")", "gemv_fast"},
            {R"("quant_method": "awq", "backend": "llm-awq")", "llm-awq"},
            {R"("quant_method": "auto-round", "packing_format": "auto_round:itrex")", "itrex"},
@@ -70,12 +78,36 @@ TEST_F(RefusalTest, VariantsAreRefusedByName) {
   }
 }
 
+TEST_F(RefusalTest, HarmlessKeysPass) {
+  EXPECT_EQ(RefusalOfKeys(R"("damp_percent": 0.1, "static_groups": true, "new_layout": null, )"
+                          R"("model_name_or_path": "a", "act_group_aware": true, "note": "hi")"),
+            "");
+}
+
+TEST_F(RefusalTest, FormatsWithoutAConfigAreNamed) {
+  writer_.Add("up.trellis", "I16", {1, 1, 4}, std::vector<int16_t>(4));
+  EXPECT_THAT(RefusalWith("{}"), HasSubstr("EXL3"));
+}
+
+TEST_F(RefusalTest, EetqForAnotherGpu) {
+  constexpr int kSide = 128;
+  // Each channel's one extreme code, in the plain [K, N] of GPUs before SM75.
+  Bytes codes(size_t{kSide} * kSide, 128);
+  Random random(1);
+  for (int n = 0; n < kSide; ++n) codes[random.Between(0, kSide - 1) * kSide + n] = 255;
+  writer_ = {};
+  writer_.Add("up.weight", "I8", {kSide, kSide}, codes);
+  writer_.Add("up.weight_scales", "F32", {kSide}, std::vector(kSide, 1.0F));
+  EXPECT_THAT(RefusalWith(R"({"quantization_config": {"quant_method": "eetq"}})"),
+              HasSubstr("interleaved for another GPU"));
+}
+
 TEST_F(RefusalTest, AnotherGgufType) {
   WriteFile(
       folder_ / "model.gguf",
-      GgufFile("llama", {{"blk.0.ffn_up.weight", GgufType::kQ2K, {1, 256}, std::string(84, 0)}}));
+      GgufFile("llama", {{"blk.0.ffn_up.weight", GgufType{15}, {1, 256}, std::string(84, 0)}}));
   EXPECT_THAT(Refusal(),
-              AllOf(HasSubstr("model.gguf"), HasSubstr("blk.0.ffn_up"), HasSubstr("Q2_K")));
+              AllOf(HasSubstr("model.gguf"), HasSubstr("blk.0.ffn_up"), HasSubstr("Q8_K")));
 }
 
 TEST_F(RefusalTest, AShapeThatContradictsTheConfig) {

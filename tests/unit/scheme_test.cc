@@ -21,9 +21,9 @@ TEST_P(SchemeTest, RandomLayersReadBackExactly) {
     Random random(seed);
     const PackedLayer packed = GetParam().pack(random);
     SCOPED_TRACE(fmt::format("seed {}: {}", seed, packed.config));
-    // Only GGUF's K-quants round at all, where two stored factors become one F32 scale.
+    // A few readers round once, where stored factors become one F32 scale.
     ASSERT_LE(LargestError(WeightsOf(ReadOnlyLayer(packed.Save(folder.path()))), packed.weights),
-              1e-7);
+              2e-7);
   }
 }
 

@@ -54,8 +54,9 @@ TEST(SlicingTest, TheShardsOfAnMlpAddUpToItExactly) {
       grains.push_back({matrix.group_rows, matrix.group_columns, matrix.group_of_column});
     }
     Model outline("m", "", std::move(layers));
-    outline.SetBlocks(
-        {{.mlps = {{nullptr, outline.FindLayer("0"), outline.FindLayer("1")}}, .gating = gating}});
+    outline.SetBlocks({{.mlps = {{nullptr, outline.FindLayer("0"), outline.FindLayer("1")}},
+                        .gating = gating,
+                        .width = width}});
 
     const int shards = random.Between(2, 5);
     for (size_t i = 0; i < matrices.size(); ++i) {
@@ -67,6 +68,21 @@ TEST(SlicingTest, TheShardsOfAnMlpAddUpToItExactly) {
       ASSERT_TRUE(weights == WeightsOf(matrices[i]) && bias == matrices[i].bias)
           << seed << ' ' << i;
     }
+  }
+}
+
+TEST(SlicingTest, MultipliersGoWithTheirGroups) {
+  MatrixSpec spec = TwoLevelSpec(Element::kU4, 32);
+  spec.rows = 5;
+  spec.columns = 768;
+  const QuantizedMatrix matrix = Random(1).Matrix(spec);
+  for (const std::vector<Slice>& slices :
+       {std::vector<Slice>{{5, 768, {{0, 1}, {3, 2}}}, {5, 768, {{1, 2}}}},
+        {{5, 768, {{0, 5}}, {{0, 256}}}, {5, 768, {{0, 5}}, {{256, 512}}}}}) {
+    Values weights(spec.rows * spec.columns);
+    std::vector<float> bias;
+    for (const Slice& slice : slices) AddSlice(matrix, slice, weights, bias);
+    EXPECT_EQ(weights, WeightsOf(matrix));
   }
 }
 

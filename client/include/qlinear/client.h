@@ -11,8 +11,10 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
+#include "qlinear/buffer.h"
 #include "qlinear/options.h"
 #include "qlinear/tensor.h"
 #include "qlinear/v1/admin.pb.h"
@@ -45,11 +47,30 @@ class Client {
   void FeedForward(const v1::FeedForwardRequest& request, const CallOptions& options,
                    Callback<v1::FeedForwardResponse> done);
 
+  // For a thread that is about to wait for such a call: it runs the next callback itself, which
+  // saves waking two threads. False if none came within about a millisecond, or another thread is
+  // at it.
+  bool AwaitCallback();
+
+  // In these, `input` stands for the data of the request's tensor. Over shared memory the outputs
+  // stay where the device wrote them, and an input that lies in a NewBuffer is read where it is.
+  absl::StatusOr<InPlace<v1::GemvResponse>> GemvInPlace(const v1::GemvRequest& request,
+                                                        std::span<const uint8_t> input,
+                                                        const CallOptions& options = {});
+  absl::StatusOr<InPlace<v1::FeedForwardResponse>> FeedForwardInPlace(
+      const v1::FeedForwardRequest& request, std::span<const uint8_t> input,
+      const CallOptions& options = {});
+  // It is shared once the client has made a call, if it has one server and there is room.
+  Buffer NewBuffer(size_t bytes);
+
   // All the rows that were asked for, as one tensor.
   absl::StatusOr<v1::Tensor> Dequantize(const v1::DequantizeRequest& request,
                                         const CallOptions& options = {});
   absl::StatusOr<v1::ListLayersResponse> ListLayers(const std::string& model = "",
                                                     const CallOptions& options = {});
+  // The same, with samples of the checkpoint's tensors.
+  absl::StatusOr<v1::ListLayersResponse> ListTensors(const std::string& model = "",
+                                                     const CallOptions& options = {});
 
   // These go to every replica of every shard. A load takes effect on all of them, or on none.
   absl::StatusOr<v1::ModelInfo> LoadModel(const v1::LoadModelRequest& request,

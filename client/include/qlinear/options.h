@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <stop_token>
@@ -16,6 +17,13 @@ struct TlsOptions {
   std::string key;
 };
 
+// How Gemv and FeedForward calls travel. The results have the same bits.
+enum class Transport : uint8_t {
+  kAuto,  // Shared memory to a server on this machine that offers it, and otherwise gRPC.
+  kGrpc,
+  kSharedMemory,  // Calls fail where it cannot be had.
+};
+
 struct ClientOptions {
   // "HOST:PORT" or "unix:PATH", or several with commas. Each address of each name is a replica.
   std::string address = "127.0.0.1:50051";
@@ -27,7 +35,7 @@ struct ClientOptions {
   std::chrono::nanoseconds timeout = std::chrono::seconds(60);
   // Tries again after UNAVAILABLE, so that a restart of the server loses no call.
   bool retry = true;
-  // One RPC for each call, instead of the faster Compute stream.
+  // One RPC for each call, instead of shared memory or the faster Compute stream.
   bool unary = false;
   // In place of DNS: the numeric addresses of a "HOST:PORT", or none if it cannot tell. It runs on
   // a thread of its own, every few seconds while calls are made, and may outlast the client.
@@ -35,6 +43,7 @@ struct ClientOptions {
   // A client keeps to one version of a model while any replica has it, and then moves on. With
   // this it never does: its calls then fail with FAILED_PRECONDITION.
   bool pin = false;
+  Transport transport = Transport::kAuto;
 };
 
 struct CallOptions {

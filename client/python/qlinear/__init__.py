@@ -3,6 +3,18 @@
 from qlinear import errors
 from qlinear.client import Client, Future, Tls
 from qlinear.errors import Error
-from qlinear.listing import Block, Layer, Listing, Model
+from qlinear.listing import Block, Clamp, Layer, Listing, Model, StoredTensor
 
-__all__ = ["Block", "Client", "Error", "Future", "Layer", "Listing", "Model", "Tls", "errors"]
+__all__ = [
+    "Block",
+    "Clamp",
+    "Client",
+    "Error",
+    "Future",
+    "Layer",
+    "Listing",
+    "Model",
+    "StoredTensor",
+    "Tls",
+    "errors",
+]

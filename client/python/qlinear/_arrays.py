@@ -42,6 +42,17 @@ def _from_torch(x: Any) -> Array:
         x = x.view(torch.uint8)
     elif dtype is not torch.float16 and dtype is not torch.float32:
         raise _refuse(x)
+    return _on_host(x)
+
+
+def _on_host(x: Any) -> Array:
+    if x.is_cuda:
+        # Waits for the tensor's own stream alone.
+        torch = sys.modules["torch"]
+        pinned = torch.empty(x.shape, dtype=x.dtype, device="cpu", pin_memory=True)
+        pinned.copy_(x.detach(), non_blocking=True)
+        torch.cuda.current_stream(x.device).synchronize()
+        x = pinned
     array: Array = x.numpy() if x.is_cpu and not x.requires_grad else x.numpy(force=True)
     return array
 
@@ -73,12 +84,14 @@ def like(x: Any, matrix: Array) -> Any:
     y = torch.from_numpy(matrix)
     if matrix.dtype.kind == "u":
         y = y.view(torch.bfloat16)
+    if x.is_cuda:
+        return y.pin_memory().to(x.device, non_blocking=True)
     return y if x.is_cpu else y.to(x.device)
 
 
 def _to_array(values: Any) -> Array:
     if hasattr(values, "is_floating_point"):
-        values = (values.float() if values.is_floating_point() else values).numpy(force=True)
+        values = _on_host(values.float() if values.is_floating_point() else values)
     return np.asarray(values)
 
 

@@ -8,6 +8,11 @@ Array: TypeAlias = NDArray[Any]
 Common: TypeAlias = tuple[str, Array, Array | None, int, int, float | None]
 Done: TypeAlias = Callable[[list[Array] | Exception], None]
 
+# The shards, the token, TLS, the timeout, the transport and the model.
+def read_environment() -> tuple[list[str], str, tuple[str, str, str] | None, float, int, str]: ...
+
+class SharedInputs: ...
+
 class Session:
     def __init__(
         self,
@@ -17,6 +22,7 @@ class Session:
         timeout: float,
         retry: bool,
         pin: bool,
+        transport: int,
         /,
     ) -> None: ...
     def close(self) -> None: ...
@@ -27,9 +33,14 @@ class Session:
         block: str,
         expert_ids: Array | None,
         expert_weights: Array | None,
+        clamp: tuple[int, float, float],
         common: Common,
         done: Done | None,
         /,
+    ) -> list[Array]: ...
+    def await_callback(self) -> bool: ...
+    def shared_gemv(
+        self, sharing: SharedInputs, model: str, layer: str, x: Array, /
     ) -> list[Array]: ...
     def dequantize(
         self,
@@ -41,7 +52,7 @@ class Session:
         timeout: float | None,
         /,
     ) -> Array: ...
-    def list_layers(self, model: str, /) -> dict[str, Any]: ...
+    def list_layers(self, model: str, with_tensors: bool, /) -> dict[str, Any]: ...
     def list_models(self) -> dict[str, Any]: ...
     def load_model(
         self,

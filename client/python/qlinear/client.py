@@ -2,6 +2,9 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import functools
+import math
+import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import astuple, dataclass, fields
 from typing import (
@@ -13,6 +16,7 @@ from typing import (
     TypedDict,
     TypeVar,
     Unpack,
+    get_args,
     overload,
 )
 
@@ -20,18 +24,23 @@ from numpy.typing import ArrayLike
 
 from qlinear import _arrays, _native
 from qlinear._arrays import Array
-from qlinear.listing import Block, Layer, Listing, Model
+from qlinear.listing import Block, Clamp, Layer, Listing, Model, StoredTensor
 
 if TYPE_CHECKING:
     import torch
 
     Values: TypeAlias = ArrayLike | torch.Tensor
 
-Activation: TypeAlias = Literal["identity", "relu", "gelu", "gelu_tanh", "silu"]
+Activation: TypeAlias = Literal[
+    "identity", "relu", "gelu", "gelu_tanh", "silu", "quick_gelu", "relu2"
+]
+Transport: TypeAlias = Literal["auto", "grpc", "shared-memory"]
 T = TypeVar("T")
 X = TypeVar("X", bound="Array | torch.Tensor")
 
-_ACTIVATIONS = {None: 0, "identity": 1, "relu": 2, "gelu": 3, "gelu_tanh": 4, "silu": 5}
+# In the order of the protos' enums.
+_ACTIVATIONS = {name: number for number, name in enumerate((None, *get_args(Activation)))}
+_CLAMPS: list[Any] = [None, "none", "before_activation", "after_activation", "swiglu"]
 
 
 class Options(TypedDict, total=False):
@@ -59,6 +68,17 @@ class Tls:
 class Future(concurrent.futures.Future[T]):
     """A call that has started. It can also be awaited."""
 
+    def __init__(self, session: _native.Session) -> None:
+        super().__init__()
+        self._session = session
+        self.set_running_or_notify_cancel()
+
+    def result(self, timeout: float | None = None) -> T:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self.done() and time.monotonic() < deadline and self._session.await_callback():
+            pass
+        return super().result(None if timeout is None else deadline - time.monotonic())
+
     def __await__(self) -> Generator[Any, None, T]:
         return asyncio.wrap_future(self).__await__()
 
@@ -68,6 +88,7 @@ class Client:
 
     A list of addresses names a model's shards. Each may name replicas, by DNS or with commas.
     The client keeps to one version of a model while any replica has it, or with `pin` for life.
+    Its calls to a server on this machine go through shared memory, unless `transport` is "grpc".
 
     An input is a NumPy array or a PyTorch tensor of [..., K]. Its result is of the same kind, on
     the same device. A call releases the GIL while it waits.
@@ -82,10 +103,34 @@ class Client:
         timeout: float = 60,
         retry: bool = True,
         pin: bool = False,
+        transport: Transport = "auto",
     ) -> None:
-        self._session = _native.Session(
-            _listed(address), token.strip(), astuple(tls) if tls else None, timeout, retry, pin
+        transports = get_args(Transport)
+        if transport not in transports:
+            raise ValueError(f"expected a transport of {list(transports)}, found {transport!r}")
+        self._pinned_twin = functools.partial(
+            Client,
+            address,
+            token=token,
+            tls=tls,
+            timeout=timeout,
+            retry=retry,
+            pin=True,
+            transport=transport,
         )
+        self._session = _native.Session(
+            _listed(address),
+            token.strip(),
+            astuple(tls) if tls else None,
+            timeout,
+            retry,
+            pin,
+            transports.index(transport),
+        )
+
+    def pinned(self) -> Client:
+        """A new client with these settings, which keeps for life to the versions that it finds."""
+        return self._pinned_twin()
 
     def close(self) -> None:
         """Open calls raise Cancelled."""
@@ -117,12 +162,15 @@ class Client:
         x: X,
         expert_ids: Values | None = None,
         expert_weights: Values | None = None,
+        *,
+        clamp: Clamp | None = None,
         **options: Unpack[Options],
     ) -> X:
         """A whole MLP or, given [..., top-k] ids and weights, the weighted sum of experts."""
         common = _common(x, **options)
         ids, weights = _arrays.to_routing(x, expert_ids, expert_weights)
-        y: X = _results(block, x, self._session.feed_forward(block, ids, weights, common, None))
+        outputs = self._session.feed_forward(block, ids, weights, _clamp(clamp), common, None)
+        y: X = _results(block, x, outputs)
         return y
 
     @overload
@@ -143,13 +191,15 @@ class Client:
         x: X,
         expert_ids: Values | None = None,
         expert_weights: Values | None = None,
+        *,
+        clamp: Clamp | None = None,
         **options: Unpack[Options],
     ) -> Future[X]:
         """As feed_forward, but it returns at once."""
         common = _common(x, **options)
         ids, weights = _arrays.to_routing(x, expert_ids, expert_weights)
         future, done = self._promise(block, x)
-        self._session.feed_forward(block, ids, weights, common, done)
+        self._session.feed_forward(block, ids, weights, _clamp(clamp), common, done)
         return future
 
     def dequantize(
@@ -168,11 +218,12 @@ class Client:
             self._session.dequantize(model, layer, wire_type, first_row, row_count, timeout)
         )
 
-    def list_layers(self, model: str = "") -> Listing:
-        reply = self._session.list_layers(model)
+    def list_layers(self, model: str = "", *, with_tensors: bool = False) -> Listing:
+        reply = self._session.list_layers(model, with_tensors)
         layers = {layer["name"]: _record(Layer, layer) for layer in reply["layers"]}
-        blocks = {block["name"]: _record(Block, block) for block in reply["blocks"]}
-        return Listing(reply["model"], reply["device"], layers, blocks)
+        blocks = {block["name"]: _block(block) for block in reply["blocks"]}
+        tensors = {tensor["name"]: _record(StoredTensor, tensor) for tensor in reply["tensors"]}
+        return Listing(reply["model"], reply["device"], layers, blocks, tensors)
 
     def list_models(self) -> list[Model]:
         return [_record(Model, model) for model in self._session.list_models()["models"]]
@@ -196,10 +247,11 @@ class Client:
         self._session.unload_model(name)
 
     def _promise(self, names: str | Sequence[str], x: object) -> tuple[Future[Any], _native.Done]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
+        future: Future[Any] = Future(self._session)
 
         def done(outcome: list[Array] | Exception, _keep_open: Client = self) -> None:
+            if future.done():  # It is called again after a signal.
+                return
             try:
                 if isinstance(outcome, Exception):
                     raise outcome
@@ -241,4 +293,18 @@ def _results(names: str | Sequence[str], x: object, outputs: list[Array]) -> Any
 
 
 def _record(kind: Callable[..., T], message: dict[str, Any]) -> T:
-    return kind(*(message[field.name] for field in fields(kind)))  # type: ignore[arg-type]
+    values = (message[field.name] for field in fields(kind))  # type: ignore[arg-type]
+    return kind(*(tuple(value) if isinstance(value, list) else value for value in values))
+
+
+def _clamp(clamp: Clamp | None) -> tuple[int, float, float]:
+    if clamp is None:
+        return 0, 0, 0
+    if clamp.kind not in _CLAMPS[1:]:
+        raise ValueError(f"expected a clamp of {_CLAMPS[1:]}, found {clamp.kind!r}")
+    return _CLAMPS.index(clamp.kind), clamp.limit, clamp.alpha
+
+
+def _block(info: dict[str, Any]) -> Block:
+    kind, limit, alpha = (info["clamp"][key] for key in ("kind", "limit", "alpha"))
+    return _record(Block, {**info, "clamp": Clamp(_CLAMPS[kind], limit, alpha) if kind else None})

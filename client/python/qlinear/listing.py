@@ -1,6 +1,7 @@
-"""What a server has. The fields are those of LayerInfo, BlockInfo and ModelInfo in the protos."""
+"""What a server has. The fields are those of the messages in the protos."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,15 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Clamp:
+    """Where a gated block limits its values. ClampKind, in the protos, has the formulas."""
+
+    kind: Literal["none", "before_activation", "after_activation", "swiglu"]
+    limit: float = 0
+    alpha: float = 0
+
+
+@dataclass(frozen=True)
 class Block:
     name: str
     out_features: int
@@ -24,6 +34,18 @@ class Block:
     experts: int
     gated: bool
     activation: str
+    clamp: Clamp | None = None
+    layers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    sample: bytes
+    layers: tuple[str, ...]
+    block: str
 
 
 @dataclass(frozen=True)
@@ -32,6 +54,7 @@ class Listing:
     device: str
     layers: dict[str, Layer]
     blocks: dict[str, Block]
+    tensors: dict[str, StoredTensor] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

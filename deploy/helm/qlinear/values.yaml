@@ -93,6 +93,6 @@ env: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# Containers beside the server, which reach it at localhost. They can mount the volumes
+# Containers beside the server, which reach it over shared memory. They can mount the volumes
 # "weights", "token" and "ca", and the network policy opens their ports to the clients.
 sidecars: []

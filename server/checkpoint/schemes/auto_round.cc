@@ -24,7 +24,10 @@ class AutoRound {
     if (!config["rotation_config"].empty()) {
       config["rotation_config"].Refuse("rotated weights are not supported");
     }
+    ExpectKnownKeys(config,
+                    {"bits", "group_size", "sym", "data_type", "packing_format", "zero_point"});
     for (const auto& [key, values] : config["extra_config"].Members()) {
+      ExpectKnownKeys(values, {"bits", "group_size", "sym", "data_type"});
       by_name_.emplace(key, values);
       // Thousands of plain names are common, and need no regex.
       const bool is_plain = key.find_first_of("*+?^$|()[]{}\\") == std::string::npos;

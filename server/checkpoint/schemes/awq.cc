@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "server/checkpoint/schemes/gptq.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {
@@ -56,6 +56,9 @@ QuantizedMatrix ReadAwqGemm(LayerTensors& layer, int64_t group_size) {
 }
 
 LayerReader AwqScheme(const Config& config) {
+  ExpectKnownKeys(config, {"bits", "w_bit", "wbits", "group_size", "q_group_size", "zero_point",
+                           "sym", "format", "checkpoint_format", "pack_dtype", "pack_impl",
+                           "data_type", "duo_scaling"});
   config["bits"].Or(config["w_bit"]).Or(config["wbits"]).OneOf({4});
   const int64_t group_size = config["group_size"].Or(config["q_group_size"]).GroupSize();
   if (config["backend"].Keyword() == "llm-awq") {

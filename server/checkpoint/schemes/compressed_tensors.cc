@@ -9,7 +9,7 @@
 
 #include "server/checkpoint/pattern.h"
 #include "server/checkpoint/schemes/scheme.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {
@@ -55,13 +55,6 @@ void SetGroups(const Config& weights, QuantizedMatrix& matrix) {
   }
 }
 
-// One value may also be a scalar or [1], and one per row [N].
-const Tensor& ExpectGrid(const Tensor& tensor, const QuantizedMatrix& matrix) {
-  const bool is_flat = tensor.shape.size() < 2 && matrix.column_groups() == 1 &&
-                       CheckedProduct(tensor.shape, 1) == matrix.row_groups();
-  return is_flat ? tensor : tensor.ExpectShape({matrix.row_groups(), matrix.column_groups()});
-}
-
 // Fields hold q + 2^(b−1).
 QuantizedMatrix ReadPackedIntegers(LayerTensors& layer, const Config& weights) {
   const int bits = weights["num_bits"].OneOf({4, 8});
@@ -75,23 +68,9 @@ QuantizedMatrix ReadPackedIntegers(LayerTensors& layer, const Config& weights) {
 }
 
 QuantizedMatrix ReadBytes(LayerTensors& layer, const Config& weights) {
-  const Tensor& codes = layer.Take("weight");
-  const bool is_float = weights["type"].Keyword() == "float";
   weights["num_bits"].OneOf({8});
-  const auto [rows, columns] = codes.MatrixShape(is_float ? "F8_E4M3" : "I8");
-  QuantizedMatrix matrix =
-      EmptyMatrix(codes, is_float ? Element::kE4M3 : Element::kU8, rows, columns, columns);
-  matrix.codes = is_float ? codes.ReadFloatsAs(FloatType::kE4M3).bytes : OffsetBinary(codes.Read());
-  matrix.zero = is_float ? 0 : 128;
-  return matrix;
-}
-
-QuantizedMatrix ReadFp4(LayerTensors& layer) {
-  const Tensor& codes = layer.Take("weight_packed");
-  const auto [rows, bytes] = codes.MatrixShape("U8");
-  QuantizedMatrix matrix = EmptyMatrix(codes, Element::kE2M1, rows, 2 * bytes, 2 * bytes);
-  matrix.codes = UnpackRows(codes.Read(), rows, matrix.columns, 4);
-  return matrix;
+  const Tensor& codes = layer.Take("weight");
+  return weights["type"].Keyword() == "float" ? ReadFp8Codes(codes) : ReadInt8Codes(codes);
 }
 
 void ReadScales(LayerTensors& layer, const std::string& format, QuantizedMatrix& matrix) {
@@ -101,10 +80,8 @@ void ReadScales(LayerTensors& layer, const std::string& format, QuantizedMatrix&
   } else if (format == "nvfp4-pack-quantized") {
     matrix.scales = scales.ExpectType("F8_E4M3").ReadFloatsAs(FloatType::kE4M3);
     const Tensor& global = layer.Take("weight_global_scale");
-    const std::vector<float> divisor = global.ReadFloats().Widened();
-    if (divisor.size() != 1 || !std::isnormal(divisor[0]))
-      global.Refuse("expected one nonzero value");
-    matrix.factor = 1 / divisor[0];
+    matrix.factor = 1 / ReadScalar(global);
+    if (!std::isfinite(matrix.factor)) global.Refuse("expected a nonzero value");
   } else {
     matrix.scales = scales.ReadFloats();
   }
@@ -142,10 +119,16 @@ class CompressedTensors {
  public:
   explicit CompressedTensors(const Config& config) : config_(config) {
     const Config sparsity = config["sparsity_config"];
-    if (!sparsity.empty()) sparsity.Refuse("sparse checkpoints are not supported");
+    // Weights that are merely pruned are stored as any others.
+    if (!sparsity.empty() && sparsity["format"].Keyword() != "dense")
+      sparsity.Refuse("sparse checkpoints are not supported");
     const Config transforms = config["transform_config"];
     if (!transforms.empty()) transforms.Refuse("rotated or transformed weights are not supported");
+    ExpectKnownKeys(config, {"config_groups", "format", "sparsity_config"});
     for (const auto& [name, group] : config["config_groups"].Members()) {
+      ExpectKnownKeys(group, {"weights", "format"});
+      ExpectKnownKeys(group["weights"], {"num_bits", "type", "symmetric", "group_size",
+                                         "block_structure", "actorder"});
       groups_.Add(group["targets"], group);
     }
     ignored_.Add(config["ignore"], config["ignore"]);
@@ -181,7 +164,8 @@ class CompressedTensors {
     if (name == "int-quantized" || name == "float-quantized" || name == "naive-quantized") {
       return ReadBytes(layer, weights);
     }
-    if (name == "nvfp4-pack-quantized" || name == "mxfp4-pack-quantized") return ReadFp4(layer);
+    if (name == "nvfp4-pack-quantized" || name == "mxfp4-pack-quantized")
+      return ReadFp4Codes(layer.Take("weight_packed"), "U8", kMaxFeatures);
     layer.Refuse("the format {:?} in {} is not supported", name, format.location());
   }
 

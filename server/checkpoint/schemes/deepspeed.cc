@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "server/checkpoint/schemes/scheme.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {
@@ -19,6 +19,7 @@ FloatArray ReadDivisors(const Tensor& tensor) {
 }
 
 QuantizedMatrix ReadDeepSpeed(LayerTensors& layer, const Config& settings) {
+  ExpectKnownKeys(settings, {"num_bits", "group_size", "group_dim", "symmetric"});
   if (settings["symmetric"].ValueOr(false)) {
     settings["symmetric"].Refuse("symmetric DeepSpeed quantization is not supported");
   }
@@ -43,6 +44,7 @@ QuantizedMatrix ReadDeepSpeed(LayerTensors& layer, const Config& settings) {
 }  // namespace
 
 LayerReader DeepSpeedScheme(const Config& config) {
+  ExpectKnownKeys(config, {});
   const Config rules = config["post_init_quant"];
   return [rules, members = rules.Members()](LayerTensors& layer) {
     std::vector<Config> matches;

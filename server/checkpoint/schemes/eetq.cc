@@ -1,10 +1,11 @@
 // EETQ and TensorRT-LLM weight-only, in FasterTransformer's interleaved layout for SM75 to SM89.
+#include <algorithm>
 #include <array>
 #include <string>
 
 #include "base/memory.h"
 #include "server/checkpoint/schemes/scheme.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {
@@ -44,6 +45,32 @@ Bytes Deinterleave(const Bytes& packed, int64_t rows, int64_t columns, int bits)
   return codes;
 }
 
+// The quantizer gives each channel's largest weight an extreme code. Read in the wrong order, there
+// are still enough of those to go round, but they fall unevenly.
+void ExpectThisInterleaving(const Tensor& tensor, const QuantizedMatrix& matrix) {
+  const int top = 2 * matrix.zero - 1;
+  const std::vector<float> scales = matrix.scales.Widened();
+  int64_t channels = 0;
+  int64_t extremes = 0;
+  int64_t without = 0;
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    const auto count =
+        std::ranges::count_if(std::span(matrix.codes).subspan(row * matrix.columns, matrix.columns),
+                              [&](int code) { return code <= 1 || code == top; });
+    extremes += count;
+    if (scales[row] == 0) continue;
+    ++channels;
+    if (count == 0) ++without;
+  }
+  if (extremes >= channels && without > channels / 32) {
+    tensor.Refuse(
+        "it is interleaved for another GPU than SM75 to SM89: read as theirs, {} of its {} "
+        "channels "
+        "reach no extreme code",
+        without, channels);
+  }
+}
+
 QuantizedMatrix ReadEetq(LayerTensors& layer, int bits, const Config& group_size) {
   const Tensor& codes = layer.Take(layer.Has("qweight") ? "qweight" : "weight");
   const auto [columns, bytes] = codes.MatrixShape("I8");
@@ -63,12 +90,14 @@ QuantizedMatrix ReadEetq(LayerTensors& layer, int bits, const Config& group_size
   if (const Tensor* zeros = layer.TakeOptional("weight_zeros")) matrix.offsets = read_grid(*zeros);
   matrix.zero = 1 << (bits - 1);
   matrix.codes = Deinterleave(codes.Read(), rows, columns, bits);
+  if (matrix.column_groups() == 1 && matrix.offsets.empty()) ExpectThisInterleaving(codes, matrix);
   return matrix;
 }
 
 }  // namespace
 
 LayerReader EetqScheme(const Config& config) {
+  ExpectKnownKeys(config, {"weights", "bits", "group_size", "zero_point"});
   const Config type = config["weights"];
   if (type && type.Keyword() != "int8")
     type.Refuse("the type {:?} is not supported", type.Keyword());

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "server/checkpoint/schemes/scheme.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {
@@ -71,6 +71,7 @@ Element ElementOf(const Config& config) {
 }  // namespace
 
 LayerReader FpxScheme(const Config& config) {
+  ExpectKnownKeys(config, {"exponent_bits", "mantissa_bits", "layout"});
   const Element element = ElementOf(config);
   const auto layout = config["layout"].As<std::string>();
   if (layout != "plain" && layout != "prepacked") {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "server/checkpoint/pattern.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 namespace {
@@ -54,25 +54,16 @@ void ReadZeros(const Tensor& tensor, const GptqLayout& layout, QuantizedMatrix& 
   matrix.zeros = Transposed(zeros, groups, matrix.rows);
 }
 
-using Version = std::array<int, 3>;
-
-std::optional<Version> GptqModelVersion(const Config& quantizers) {
-  if (!quantizers) return std::nullopt;
-  for (const Config& item : quantizers.is_list() ? quantizers.Items() : std::vector{quantizers}) {
-    const std::vector<std::string> parts = absl::StrSplit(item.Keyword(), absl::ByAnyChar(":.-+"));
-    if (parts.front() != "gptqmodel") continue;
-    Version version{};
-    for (size_t i = 0; i < version.size() && i + 1 < parts.size(); ++i) {
-      std::from_chars(parts[i + 1].data(), std::to_address(parts[i + 1].end()), version.at(i));
-    }
-    return version;
-  }
-  return std::nullopt;
+void ExpectGptqKeys(const Config& config) {
+  ExpectKnownKeys(config, {"bits", "w_bit", "wbits", "group_size", "q_group_size", "sym", "format",
+                           "checkpoint_format", "is_marlin_format", "pack_dtype", "pack_impl",
+                           "rotation", "data_type", "zero_point"});
 }
 
 class Gptq {
  public:
   Gptq(const Config& config, const Config& side_file) {
+    for (const Config& part : {config, side_file}) ExpectGptqKeys(part);
     // Transformers copies only some keys into config.json.
     const auto key = [&](const char* name) { return config[name].Or(side_file[name]); };
     const Config format = key("checkpoint_format").Or(key("format"));
@@ -99,6 +90,7 @@ class Gptq {
     for (const auto& [text, values] : side_file["dynamic"].Or(config["dynamic"]).Members()) {
       const bool dense = text.starts_with("-:");
       const size_t prefix = dense || text.starts_with("+:") ? 2 : 0;
+      ExpectKnownKeys(values, {"bits", "group_size", "sym"});
       overrides_.push_back({Pattern(text.substr(prefix), values.location()), dense, values});
     }
   }
@@ -147,6 +139,20 @@ class Gptq {
 };
 
 }  // namespace
+
+std::optional<Version> GptqModelVersion(const Config& quantizers) {
+  if (!quantizers) return std::nullopt;
+  for (const Config& item : quantizers.is_list() ? quantizers.Items() : std::vector{quantizers}) {
+    const std::vector<std::string> parts = absl::StrSplit(item.Keyword(), absl::ByAnyChar(":.-+"));
+    if (parts.front() != "gptqmodel") continue;
+    Version version{};
+    for (size_t i = 0; i < version.size() && i + 1 < parts.size(); ++i) {
+      std::from_chars(parts[i + 1].data(), std::to_address(parts[i + 1].end()), version.at(i));
+    }
+    return version;
+  }
+  return std::nullopt;
+}
 
 QuantizedMatrix ReadGptq(LayerTensors& layer, const GptqLayout& layout) {
   const Tensor& codes = layer.Take("qweight");

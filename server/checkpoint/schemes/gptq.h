@@ -1,7 +1,9 @@
 // The GPTQ and AWQ layouts, which auto-round writes too.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 
 #include "server/checkpoint/schemes/scheme.h"
 
@@ -22,6 +24,10 @@ struct GptqLayout {
   GptqZeros zeros = GptqZeros::kExact;
   int subtracted_bits = 0;  // For kWordLessOne: the width of the fields that the writer assumed.
 };
+
+using Version = std::array<int, 3>;
+// Empty unless GPTQModel is among a config's `meta.quantizer`.
+std::optional<Version> GptqModelVersion(const Config& quantizers);
 
 QuantizedMatrix ReadGptq(LayerTensors& layer, const GptqLayout& layout);
 QuantizedMatrix ReadAwqGemm(LayerTensors& layer, int64_t group_size);

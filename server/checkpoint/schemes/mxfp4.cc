@@ -1,6 +1,6 @@
 // gpt-oss's MXFP4: blocks of 32 FP4 codes, each with a power-of-two scale.
 #include "server/checkpoint/schemes/scheme.h"
-#include "server/checkpoint/unpack.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
 

@@ -1,57 +1,73 @@
 #include "server/checkpoint/schemes/scheme.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <array>
 #include <string>
 
-#include "server/checkpoint/unpack.h"
+#include "base/names.h"
+#include "server/checkpoint/pattern.h"
+#include "storage/unpack.h"
 
 namespace qlinear {
-namespace {
 
-// Old tools wrote no quant_method.
-std::string MethodOf(const Config& config) {
-  if (config["quant_method"]) return config["quant_method"].Keyword();
-  return config["version"] || config["zero_point"] ? "awq" : "gptq";
-}
-
-QuantizedMatrix ReadWithoutConfig(LayerTensors& layer) {
-  // OpenAI's own gpt-oss files have no quantization config.
-  if (layer.Has("blocks")) return ReadGptOssMxfp4(layer);
-  std::vector<std::string> found;
-  for (const auto& [suffix, tensor] : layer.all()) {
-    found.push_back(fmt::format("{:?} ({})", suffix, tensor.dtype));
+void ExpectKnownKeys(const Config& config, std::initializer_list<std::string_view> known) {
+  static const Pattern kSpeaksOfStorage(
+      "(?i)scale|zero|offset|bias|layout|pack|format|fmt|order|perm|interleav|transpos|rotat|"
+      "hadamard|transform(?!ers)|spars|smooth|shuffl|swizzl|bit|group|block|sym|sign|codebook|"
+      "adapter|lora|inver|semantic|weight|axis|endian|variant|encod|(^|_)(mode|type|dim)s?($|_)",
+      "storage keys");
+  static const Pattern kIsHarmless(
+      "^(act|activation|input|output|kv|calib|calibration|enable|modules?|ignored?|exclude)(_|$)|"
+      "block_name|^(static_groups|nblocks|cache_block_outputs|scale_dtype|model_type)$|"
+      "observer|[.]",  // With a dot, it is a module's name.
+      "harmless keys");
+  for (const auto& [key, value] : config.Members()) {
+    if (value.is_set() && !IsOneOf(key, known) && kSpeaksOfStorage.IsFoundIn(key) &&
+        !kIsHarmless.IsFoundIn(key)) {
+      value.Refuse("this key is unknown, and may change what the weights mean");
+    }
   }
-  layer.Refuse(
-      "it holds {}, which is no dense layer, and neither config.json nor quantize_config.json nor "
-      "quant_config.json says how it was quantized",
-      fmt::join(found, ", "));
 }
 
-}  // namespace
+QuantizedMatrix ReadDense(LayerTensors& layer) {
+  const Tensor& weight = layer.Take("weight");
+  const auto [rows, columns] = weight.MatrixShape(weight.dtype);
+  return QuantizedMatrix::Dense(rows, columns, weight.ReadFloats());
+}
 
-LayerReader ChooseScheme(const std::filesystem::path& folder, const Root& root,
-                         const Config& model_config) {
-  const Config side_file = Config::Load(folder / "quantize_config.json", root);
-  Config config = model_config["quantization_config"]
-                      .Or(model_config["text_config"]["quantization_config"])
-                      .Or(model_config["compression_config"])
-                      .Or(side_file);
-  if (!config) config = Config::Load(folder / "quant_config.json", root);
-  if (!config) return ReadWithoutConfig;
+QuantizedMatrix ReadInt8Codes(const Tensor& codes) {
+  const auto [rows, columns] = codes.MatrixShape("I8");
+  QuantizedMatrix matrix = EmptyMatrix(codes, Element::kU8, rows, columns, columns);
+  matrix.codes = OffsetBinary(codes.Read());
+  matrix.zero = 128;
+  return matrix;
+}
 
-  const std::string method = MethodOf(config);
-  if (method == "gptq") return GptqScheme(config, side_file);
-  if (method == "awq") return AwqScheme(config);
-  if (method == "auto-round") return AutoRoundScheme(config);
-  if (method == "compressed-tensors") return CompressedTensorsScheme(config);
-  if (method == "fp8") return BlockFp8Scheme(config);
-  if (method == "eetq") return EetqScheme(config);
-  if (method == "deepspeed") return DeepSpeedScheme(config);
-  if (method == "fpx") return FpxScheme(config);
-  if (method == "w4afp8") return W4Afp8Scheme(config);
-  if (method == "mxfp4") return ReadGptOssMxfp4;
-  config["quant_method"].Refuse("the method {:?} is not supported", method);
+QuantizedMatrix ReadFp8Codes(const Tensor& codes) {
+  const auto [rows, columns] = codes.MatrixShape("F8_E4M3");
+  QuantizedMatrix matrix = EmptyMatrix(codes, Element::kE4M3, rows, columns, columns);
+  matrix.codes = codes.ReadFloatsAs(FloatType::kE4M3).bytes;
+  return matrix;
+}
+
+QuantizedMatrix ReadFp4Codes(const Tensor& codes, std::string_view dtype, int64_t group_size) {
+  const auto [rows, bytes] = codes.MatrixShape(dtype);
+  QuantizedMatrix matrix = EmptyMatrix(codes, Element::kE2M1, rows, 2 * bytes, group_size);
+  matrix.codes = UnpackRows(codes.Read(), rows, matrix.columns, 4);
+  return matrix;
+}
+
+const Tensor& ExpectGrid(const Tensor& tensor, const QuantizedMatrix& matrix) {
+  const bool is_flat = tensor.shape.size() < 2 && matrix.column_groups() == 1 &&
+                       CheckedProduct(tensor.shape, 1) == matrix.row_groups();
+  return is_flat ? tensor : tensor.ExpectShape({matrix.row_groups(), matrix.column_groups()});
+}
+
+float ReadScalar(const Tensor& tensor) {
+  if (CheckedProduct(tensor.shape, 1) != 1)
+    tensor.Refuse("expected one value, found shape {}", tensor.shape);
+  return tensor.ReadFloats().Widened().front();
 }
 
 Element UnsignedElement(int bits) {

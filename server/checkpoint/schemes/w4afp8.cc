@@ -44,6 +44,7 @@ QuantizedMatrix ReadW4Afp8(LayerTensors& layer, bool from_gpu_packer, int64_t gr
 }  // namespace
 
 LayerReader W4Afp8Scheme(const Config& config) {
+  ExpectKnownKeys(config, {"layout", "group_size"});
   const auto layout = config["layout"].As<std::string>();
   if (layout != "cpu" && layout != "gpu") {
     config["layout"].Refuse("expected cpu or gpu, found {:?}", layout);
