@@ -96,6 +96,8 @@ if(QLINEAR_LLAMA_CPP)
   target_include_directories(qlinear-cpu-bench SYSTEM PRIVATE ${QLINEAR_LLAMA_CPP}/ggml/include)
   target_link_directories(qlinear-cpu-bench PRIVATE ${QLINEAR_LLAMA_CPP}/build/bin)
   target_link_libraries(qlinear-cpu-bench PRIVATE ggml-base ggml-cpu qlinear_kernels qlinear_test_support)
+  # Its libraries need the machine's own glibc and OpenMP, which the pinned linker does not see.
+  target_link_options(qlinear-cpu-bench PRIVATE LINKER:--allow-shlib-undefined)
 endif()
 
 if(TARGET CUDA::cublas AND QLINEAR_CUDA)

@@ -1,4 +1,6 @@
 // Checkpoints that the upstream tools packed, against those tools' own results.
+#include <map>
+
 #include "base/names.h"
 #include "client/cli/tensor_file.h"
 #include "storage/safetensors.h"
@@ -30,7 +32,48 @@ void CheckLayer(Client& client, const std::string& model, const std::string& lay
   EXPECT_LE(LargestError(kept, Exact(ReadTensorFile(file, layer + ".weight"))), 1e-6);
 }
 
-TEST_P(GoldenTest, EveryLayerOfEveryCheckpoint) {
+void CheckBlock(Client& client, const std::string& model, const std::string& block) {
+  SCOPED_TRACE(model);
+  const fs::path file = Checkpoints() / model / "block.safetensors";
+  v1::FeedForwardRequest request;
+  request.set_model(model);
+  request.set_block(block);
+  request.set_output_dtype(v1::DATA_TYPE_F32);
+  // Its family is unknown.
+  if (model == "router_expert_bias") request.set_activation(v1::ACTIVATION_SILU);
+  *request.mutable_input() = ReadTensorFile(file, "x");
+  if (const Tensors routing = OpenSafetensors(file, {}); routing.contains("expert_ids")) {
+    for (const int32_t id : routing.at("expert_ids").Read<int32_t>()) request.add_expert_ids(id);
+    for (const float weight : routing.at("expert_weights").Read<float>())
+      request.add_expert_weights(weight);
+  }
+  const v1::Tensor y = client.FeedForward(request).value().output();
+  EXPECT_LE(RelativeError(Exact(y), Exact(ReadTensorFile(file, "y"))), 1e-4);
+}
+
+void CheckModel(Client& client, const std::string& model) {
+  static const std::map<std::string, std::string> kBlocks{
+      {kSample, kSampleBlock},
+      {"awq_moe_mixtral", "model.layers.0.block_sparse_moe.experts"},
+      {"mxfp4_gpt_oss", "model.layers.0.mlp.experts"},
+      {"ct_dense_sparsity_config", "model.layers.0.mlp"},
+      {"defused_gpt_oss", "model.layers.0.mlp.experts"},
+      {"gguf_split_fused_gate_up_exps", "blk.0.experts"},
+      {"qwen3_vl_moe_fp8_stacked", "model.language_model.layers.0.mlp.experts"},
+      {"router_expert_bias", "model.layers.1.mlp.experts"},
+      {"stale_index_single_file", "model.layers.0.mlp"},
+      {"step35_experts_under_moe", "model.layers.3.moe.experts"},
+      {"vlm_vision_activation", "model.vision_model.encoder.layers.0.mlp"}};
+  const fs::path file = Checkpoints() / model / "expected.safetensors";
+  for (const auto& [tensor, unused] : OpenSafetensors(file, {})) {
+    const auto [layer, suffix] = SplitLast(tensor);
+    if (suffix == "x") CheckLayer(client, model, std::string(layer), file);
+  }
+  if (fs::exists(Checkpoints() / model / "block.safetensors"))
+    CheckBlock(client, model, kBlocks.at(model));
+}
+
+TEST_P(GoldenTest, EveryLayerAndBlockOfEveryCheckpoint) {
   ASSERT_EQ(CheckpointNames().size(), 50);
   Words flags{"--device", GetParam()};
   for (const std::string& name : CheckpointNames()) {
@@ -41,47 +84,8 @@ TEST_P(GoldenTest, EveryLayerOfEveryCheckpoint) {
     const Cluster cluster(shards, flags);
     Client client(cluster.options());
     for (const std::string& name : CheckpointNames()) {
-      const fs::path file = Checkpoints() / name / "expected.safetensors";
-      const v1::ListLayersResponse listing = client.ListLayers(name).value();
-      EXPECT_THAT(listing.device(), testing::StartsWith(GetParam()));
-      for (const auto& [tensor, unused] : OpenSafetensors(file, {})) {
-        const auto [layer, suffix] = SplitLast(tensor);
-        if (suffix == "x") CheckLayer(client, name, std::string(layer), file);
-      }
-    }
-  }
-}
-
-TEST_P(GoldenTest, Blocks) {
-  for (const auto& [name, block] :
-       {std::pair(kSample, kSampleBlock),
-        {"awq_moe_mixtral", "model.layers.0.block_sparse_moe.experts"},
-        {"mxfp4_gpt_oss", "model.layers.0.mlp.experts"},
-        {"ct_dense_sparsity_config", "model.layers.0.mlp"},
-        {"defused_gpt_oss", "model.layers.0.mlp.experts"},
-        {"gguf_split_fused_gate_up_exps", "blk.0.experts"},
-        {"qwen3_vl_moe_fp8_stacked", "model.language_model.layers.0.mlp.experts"},
-        {"router_expert_bias", "model.layers.1.mlp.experts"},
-        {"stale_index_single_file", "model.layers.0.mlp"},
-        {"step35_experts_under_moe", "model.layers.3.moe.experts"},
-        {"vlm_vision_activation", "model.vision_model.encoder.layers.0.mlp"}}) {
-    const fs::path file = Checkpoints() / name / "block.safetensors";
-    v1::FeedForwardRequest request;
-    request.set_block(block);
-    request.set_output_dtype(v1::DATA_TYPE_F32);
-    // Its family is unknown.
-    if (Contains(name, "router_expert_bias")) request.set_activation(v1::ACTIVATION_SILU);
-    *request.mutable_input() = ReadTensorFile(file, "x");
-    if (const Tensors routing = OpenSafetensors(file, {}); routing.contains("expert_ids")) {
-      for (const int32_t id : routing.at("expert_ids").Read<int32_t>()) request.add_expert_ids(id);
-      for (const float weight : routing.at("expert_weights").Read<float>())
-        request.add_expert_weights(weight);
-    }
-    for (const int shards : {1, 2, 3}) {
-      const Cluster cluster(shards, {"--device", GetParam(), "--model", ModelOf(name)});
-      const v1::Tensor y = Client(cluster.options()).FeedForward(request).value().output();
-      EXPECT_LE(RelativeError(Exact(y), Exact(ReadTensorFile(file, "y"))), 1e-4)
-          << name << ' ' << shards;
+      EXPECT_THAT(client.ListLayers(name).value().device(), testing::StartsWith(GetParam()));
+      CheckModel(client, name);
     }
   }
 }
