@@ -12,6 +12,11 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+# Most of a file's time goes into the libraries' headers, so a target's files compile in batches. No
+# two of them may define the same local name.
+option(CMAKE_UNITY_BUILD "Compile each target's sources in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
@@ -21,7 +26,8 @@ endif()
 include_directories(${PROJECT_SOURCE_DIR})
 # Designated initializers leave fields at their defaults on purpose.
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition;-Wall;-Wextra;-Wno-missing-field-initializers>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition;-Wall;-Wextra;-Wno-missing-field-initializers>"
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
 
 if(QLINEAR_SANITIZE)
   add_compile_options(-fsanitize=${QLINEAR_SANITIZE} -fno-sanitize-recover=all -O1 -g1)

@@ -7,6 +7,8 @@ readonly build=$1 tools=$1/venv
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
+# The batches, and the files that compile alone.
+compiled_in() { grep -oP '"file": "\K[^"]+(\.cxx|(?<!\.pb)\.cc)' "$1/compile_commands.json" | sort -u; }
 tidy() {
   xargs -r -P "$(nproc)" -I FILE clang-tidy --quiet --extra-arg=-Wno-unknown-warning-option \
     --extra-arg=-Wno-ignored-optimization-argument FILE "$@" 2> >(grep -v ' generated' >&2)
@@ -36,7 +38,7 @@ files '*.py' '*.pyi' | xargs "$tools/bin/ruff" format --quiet --diff
 files '*.py' '*.pyi' ':!tests' | xargs "$tools/bin/mypy"
 
 echo "clang-tidy"
-files 'client/python/*.cc' | tidy -p "$build/python"
+compiled_in "$build/python" | grep /client/python/ | tidy -p "$build/python"
 files 'examples/*.cc' | tidy -- -std=c++20 -Iclient/include -isystem "$build/generated"
 tidy_kernels
-files '*.cc' ':!client/python' ':!examples' | tidy -p "$build"
+compiled_in "$build" | tidy -p "$build"

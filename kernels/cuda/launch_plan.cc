@@ -116,16 +116,20 @@ KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const G
            static_cast<int>(Largest(jobs, &GemvJob::slices)) * SliceBytes(shape)}};
 }
 
-KernelPlan PlanStage(std::span<const StageJob> jobs) {
+KernelPlan PlanStage(std::span<const StageJob> jobs, bool are_listed) {
   const dim3 grid(CeilDiv(Largest(jobs, &StageJob::padded_columns), kStageColumns),
                   Largest(jobs, [](const StageJob& job) { return job.input.count; }), jobs.size());
-  return {StageKernel(jobs.size()), {grid, kStageThreads}};
+  return {StageKernel(are_listed ? 1 : jobs.size()), {grid, kStageThreads}};
 }
 
 KernelPlan PlanDequantize(const DequantizeArguments& arguments) {
   const dim3 grid(CeilDiv(arguments.format.tiles, kDequantizeWarps),
                   CeilDiv(arguments.first_row % kPanelRows + arguments.rows, kPanelRows));
   return {DequantizeKernel(arguments.format.element), {grid, {kWarpSize, kDequantizeWarps}}};
+}
+
+KernelPlan PlanDeliver(const DeliverArguments& parcel) {
+  return {DeliverKernel(), {CeilDiv(parcel.vectors, kDeliverThreads), kDeliverThreads}};
 }
 
 KernelPlan PlanMix(const Mixture& mixture) {
@@ -138,7 +142,8 @@ void LoadKernels(const TileFormat& format) {
           "load a kernel");
   };
   load(StageKernel(1));
-  load(StageKernel(kMaxJobs));
+  load(StageKernel(kMaxCarriedJobs));
+  load(DeliverKernel());
   load(MixKernel());
   load(GeneralKernel(format.element));
   load(DequantizeKernel(format.element));

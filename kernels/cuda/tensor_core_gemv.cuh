@@ -10,6 +10,7 @@
 #pragma once
 
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/jobs.cuh"
 #include "kernels/cuda/warp_sum.cuh"
 
 namespace qlinear::cuda {
@@ -37,14 +38,14 @@ __global__ void __maxnreg__(Sum::kRegisters)
   constexpr unsigned kSliceFloats = SliceBytes(kShape) / sizeof(float);
   extern __shared__ __align__(16) float slice_sums[];
   __shared__ Epilogue epilogues[kOperandRows * kRows];
+  __shared__ Finish finish;  // The loop has no registers to spare for it.
 
-  LetNextKernelStart();
-  const GemvJob& job = arguments.jobs[blockIdx.z];
+  const GemvJob job = BeginJob(arguments.jobs);
   const unsigned first_row = blockIdx.y * kRows;
   const unsigned first_operand_row = blockIdx.x * kOperandRows;
-  // The grid fits the largest job of the launch. A lone job need not wait for the answer.
-  if (gridDim.z > 1 && (first_row >= job.matrix.rows || first_operand_row >= job.operand_rows))
-    return;
+  // The grid fits the largest job of the launch.
+  if (first_row >= job.matrix.rows || first_operand_row >= job.operand_rows)
+    return EndWithoutWork(arguments.jobs);
 
   // The weights depend on no earlier kernel, so they can be on their way while one finishes.
   Sum sum(arguments.format, job.matrix);
@@ -54,6 +55,7 @@ __global__ void __maxnreg__(Sum::kRegisters)
   WaitForPreviousKernel();
   sum.FindInput(job);
   sum.FetchInput(tile);
+  if (WereDropped(arguments.jobs)) return;
 
   const unsigned thread = threadIdx.y * kWarpSize + threadIdx.x;
   const unsigned threads = blockDim.y * kWarpSize;
@@ -65,6 +67,7 @@ __global__ void __maxnreg__(Sum::kRegisters)
     epilogues[i] =
         Epilogue(job, (first_operand_row >> is_split) + i / kRows, first_row + i % kRows);
   }
+  if (thread == 0) finish = Finish(job);
 
   const unsigned tiles = arguments.format.tiles;
   const unsigned slices = job.slices;
@@ -87,7 +90,7 @@ __global__ void __maxnreg__(Sum::kRegisters)
   for (unsigned i = thread; i < outputs; i += threads) {
     const Epilogue epilogue = epilogues[i];
     const float* sums = slice_sums + (i / kRows << is_split) * SumPitch(kShape) + i % kRows;
-    epilogue.Write(job, SumPairwise<kSliceFloats, kMaxSlices>(sums, slices));
+    epilogue.Write(finish, SumPairwise<kSliceFloats, kMaxSlices>(sums, slices));
   }
 }
 

@@ -43,11 +43,12 @@ void Pass::Add(const Segment& segment) {
 void Pass::Clear() {
   segments_.clear();
   rows_ = 0;
-  weight_bytes_ = 0;
 }
 
-void Pass::AddSteps() {
-  const bool in_place = segments_.size() == 1 && segments_.front().call->is_pinned;
+void Pass::AddSteps(bool may_work_in_place) {
+  const bool in_place =
+      may_work_in_place && segments_.size() == 1 && segments_.front().call->is_pinned;
+  weight_bytes_ = 0;
   PlaceInput(in_place);
   const Operation& operation = this->operation();
   outputs_.clear();

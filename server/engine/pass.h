@@ -48,7 +48,7 @@ class Pass {
   // For its flight, in this order.
 
   void Add(const Segment& segment);
-  void AddSteps();
+  void AddSteps(bool may_work_in_place);
   // Once the lane has finished. Fails a segment whose finite input gave a result that is not.
   void Collect();
   PassReport Report() const;

@@ -31,9 +31,10 @@ void FillAtRandom(ggml_tensor* tensor) {
   ggml_backend_tensor_set(tensor, bytes.data(), 0, bytes.size());
 }
 
-class Work {
+class LlamaWork {
  public:
-  explicit Work(const CpuProblem& problem) : problem_(problem), type_(TypeNamed(problem.format)) {
+  explicit LlamaWork(const CpuProblem& problem)
+      : problem_(problem), type_(TypeNamed(problem.format)) {
     ggml_backend_cpu_set_n_threads(backend_.get(), problem.threads);
     ggml_context* values = values_.get();
     ggml_tensor* x = ggml_new_tensor_2d(values, GGML_TYPE_F32, problem.k, problem.m);
@@ -110,7 +111,7 @@ class Work {
 
 std::function<void()> LlamaCpuWork(const CpuProblem& problem) {
   ggml_log_set([](ggml_log_level, const char*, void*) {}, nullptr);
-  return [work = std::make_shared<Work>(problem)] { work->Run(); };
+  return [work = std::make_shared<LlamaWork>(problem)] { work->Run(); };
 }
 
 }  // namespace qlinear::bench

@@ -7,8 +7,6 @@
 namespace qlinear::test {
 namespace {
 
-using enum GgufType;
-
 struct BlockLayout {
   int values;
   size_t bytes;
@@ -16,6 +14,7 @@ struct BlockLayout {
 };
 
 BlockLayout LayoutOf(GgufType type) {
+  using enum GgufType;
   switch (type) {
     case kQ40: return {32, 18, {0}};
     case kQ41: return {32, 20, {0, 2}};
@@ -29,6 +28,7 @@ BlockLayout LayoutOf(GgufType type) {
 }
 
 double DecodeWeight(GgufType type, std::string_view block, int e) {
+  using enum GgufType;
   const auto half = [&](int at) { return ReadValues(FloatType::kF16, block.substr(at, 2))[0]; };
   const auto byte = [&](int at) { return static_cast<uint8_t>(block[at]); };
   const auto nibble = [&](int at, int which) { return byte(at) >> 4 * which & 15; };

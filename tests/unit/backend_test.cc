@@ -105,7 +105,7 @@ class BackendTest : public DeviceTest {
            {lane_->shared().Take(int64_t{count} * rows * SizeOf(output)), rows, output},
            activation});
     }
-    lane_->Multiply(products);
+    lane_->Run({.stages = {products}, .input = products.front().input});
     Wait();
     std::vector<std::string> results;
     results.reserve(products.size());
