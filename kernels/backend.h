@@ -60,12 +60,12 @@ class EarlyLane {
  public:
   virtual ~EarlyLane() = default;
 
-  // The guess reads and writes only its lane's arenas, and names as many experts as it can. False
-  // if it cannot be launched early.
+  // The guess names as many experts as it can. Its input may lie anywhere, and all else in the
+  // lane's arenas. False if it cannot be launched early.
   virtual bool Expect(const Steps& guess) = 0;
   // Makes at most one launch. Kernels that would fill the device wait until it is free.
   virtual void LaunchNext(bool device_is_free) = 0;
-  // The steps are the guess's, but for the input's values and the choice of experts. False if what
+  // The steps are the guess's, but for the input and the choice of experts. False if what
   // was launched does not fit those experts.
   virtual bool Deliver(const Steps& steps) = 0;
   virtual void CallOff() = 0;

@@ -15,14 +15,14 @@ __device__ bool WereDropped(const Jobs<Job, kCount>& jobs) {
 // start only here, and not before, spares it the wait for the parcel.
 template <typename Job, int kCount>
 __device__ Job BeginJob(const Jobs<Job, kCount>& jobs) {
-  if (jobs.listed == nullptr) {
-    LetNextKernelStart();
-    return jobs.carried[blockIdx.z];
+  Job job = jobs.carried[blockIdx.z % kCount];
+  if (__builtin_expect(jobs.listed != nullptr, false)) {
+    if (jobs.list_may_be_underway) WaitForPreviousKernel();
+    job = jobs.listed[blockIdx.z];
+    if (WereDropped(jobs)) job.MakeEmpty();
   }
-  if (jobs.list_may_be_underway) WaitForPreviousKernel();
   LetNextKernelStart();
-  const Job job = jobs.listed[blockIdx.z];
-  return WereDropped(jobs) ? Job() : job;
+  return job;
 }
 
 // All of a list's jobs may be empty, and yet the kernel must not end before the one ahead of it.

@@ -122,6 +122,7 @@ struct StageJob {
   Operand operand = Operand::kF16;
   bool has_sums = false;
 
+  constexpr void MakeEmpty() { input.count = 0; }
   constexpr PairedLayout paired() const { return {padded_columns / kTileColumns, has_sums}; }
   constexpr int64_t staged_bytes() const {
     if (operand == Operand::kF32) return int64_t{input.count} * padded_columns * 4;
@@ -139,6 +140,8 @@ struct GemvJob {
   const float* staged_scales = nullptr;
   OutputRows output;
   Activation activation = Activation::kIdentity;
+
+  constexpr void MakeEmpty() { operand_rows = 0; }
 };
 
 struct GemvArguments {

@@ -1,5 +1,7 @@
 #include "kernels/cuda/parcel.h"
 
+#include <emmintrin.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -28,7 +30,7 @@ void Parcel::Clear(cudaStream_t stream) {
 }
 
 std::optional<Parcel::Room> Parcel::Reserve(size_t bytes) {
-  const Room room{bytes_, RoundUp<int64_t>(bytes, kVectorBytes)};
+  const Room room{bytes_, RoundUp<int64_t>(bytes, kLineBytes)};
   if (room.bytes > kCapacity - bytes_) return std::nullopt;
   bytes_ += room.bytes;
   return room;
@@ -48,19 +50,26 @@ void Parcel::MarkAsUnwritten() {
 
 // No contents can pass for the mark. In every input type it is NaNs, and stays so without its sign.
 // In a job it can only be padding or a NaN.
+//
+// The stores bypass the cache. Ordinary ones would fight the device for each line that it polls.
 void Parcel::Write(Room room, std::span<const std::byte> contents) {
-  uint32_t* to = WordAt(on_host_.get(), room.at);
-  const int64_t words = std::ssize(contents) / kWordBytes;
-  for (int64_t i = 0; i < words; ++i) {
-    uint32_t word = 0;
-    std::memcpy(&word, &contents[i * kWordBytes], kWordBytes);
-    to[i] = word == DeliverArguments::kUnwritten ? word >> 1 : word;
-  }
-  std::fill(to + words, to + room.bytes / kWordBytes, 0);
+  auto* to = reinterpret_cast<__m128i*>(on_host_.get() + room.at);
+  const auto* end = to + room.bytes / kVectorBytes;
+  const auto store = [&](std::span<const std::byte> bytes) {
+    __m128i words = _mm_setzero_si128();
+    std::memcpy(&words, bytes.data(), bytes.size());
+    const __m128i marks = _mm_cmpeq_epi32(words, _mm_set1_epi32(DeliverArguments::kUnwritten));
+    _mm_stream_si128(to++, _mm_xor_si128(words, _mm_slli_epi32(marks, 31)));
+  };
+  for (; contents.size() >= kVectorBytes; contents = contents.subspan(kVectorBytes))
+    store(contents.first<kVectorBytes>());
+  if (!contents.empty()) store(contents);
+  while (to != end) _mm_stream_si128(to++, _mm_setzero_si128());
 }
 
 void Parcel::WriteHeader(uint32_t word) {
-  for (int64_t at = 0; at < kVectorBytes; at += kWordBytes)
+  _mm_sfence();
+  for (int64_t at = 0; at < kLineBytes; at += kWordBytes)
     std::atomic_ref(*WordAt(on_host_.get(), at)).store(word, std::memory_order_release);
 }
 

@@ -43,8 +43,9 @@ __global__ void __maxnreg__(Sum::kRegisters)
   const GemvJob job = BeginJob(arguments.jobs);
   const unsigned first_row = blockIdx.y * kRows;
   const unsigned first_operand_row = blockIdx.x * kOperandRows;
-  // The grid fits the largest job of the launch.
-  if (first_row >= job.matrix.rows || first_operand_row >= job.operand_rows)
+  // The grid fits the largest job of the launch. A lone job need not wait for the answer.
+  if ((gridDim.z > 1 || arguments.jobs.listed != nullptr) &&
+      (first_row >= job.matrix.rows || first_operand_row >= job.operand_rows))
     return EndWithoutWork(arguments.jobs);
 
   // The weights depend on no earlier kernel, so they can be on their way while one finishes.
@@ -52,6 +53,7 @@ __global__ void __maxnreg__(Sum::kRegisters)
   unsigned slice = threadIdx.y;
   unsigned tile = slice;
   sum.FetchWeights(tile);
+  if (threadIdx.x == 0 && threadIdx.y == 0) finish = Finish(job);
   WaitForPreviousKernel();
   sum.FindInput(job);
   sum.FetchInput(tile);
@@ -67,7 +69,6 @@ __global__ void __maxnreg__(Sum::kRegisters)
     epilogues[i] =
         Epilogue(job, (first_operand_row >> is_split) + i / kRows, first_row + i % kRows);
   }
-  if (thread == 0) finish = Finish(job);
 
   const unsigned tiles = arguments.format.tiles;
   const unsigned slices = job.slices;

@@ -39,11 +39,11 @@ Pass* Flight::OpenPass(const Operation& operation) {
   return &passes_[pass_count_++];
 }
 
-const Steps& Flight::Lower(bool may_work_in_place) {
+const Steps& Flight::Lower(bool is_early) {
   FreeMemory();
   for (std::vector<Product>& products : steps_.stages) products.clear();
   steps_.mixtures.clear();
-  for (Pass& pass : passes()) pass.AddSteps(may_work_in_place);
+  for (Pass& pass : passes()) pass.AddSteps(is_early);
   steps_.input = pass_count_ == 1 ? passes_.front().input() : InputRows();
   return steps_;
 }

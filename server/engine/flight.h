@@ -33,10 +33,10 @@ class Flight {
   // Whether Launch returns at once.
   bool is_quick() const { return backend_.ReturnsQuickly(multiply_adds_); }
 
-  void Launch() { lane_->Run(Lower(/*may_work_in_place=*/true)); }
+  void Launch() { lane_->Run(Lower(/*is_early=*/false)); }
   // In place of Launch, for a guess and then for its call. See EarlyLane.
-  bool Expect() { return lane_->early()->Expect(Lower(/*may_work_in_place=*/false)); }
-  bool Deliver() { return lane_->early()->Deliver(Lower(/*may_work_in_place=*/false)); }
+  bool Expect() { return lane_->early()->Expect(Lower(/*is_early=*/true)); }
+  bool Deliver() { return lane_->early()->Deliver(Lower(/*is_early=*/true)); }
   // Frees the lane's memory too.
   void Clear();
 
@@ -53,7 +53,7 @@ class Flight {
   // Each gives null if there is no room.
   Pass* FindPass(const Operation& operation, int rows);
   Pass* OpenPass(const Operation& operation);
-  const Steps& Lower(bool may_work_in_place);
+  const Steps& Lower(bool is_early);
   void FreeMemory();
 
   const Backend& backend_;

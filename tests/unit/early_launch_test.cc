@@ -88,6 +88,7 @@ class EarlyLaunchTest : public DeviceTest {
                                              .on_early_launch = [this](EarlyOutcome outcome) {
                                                ++outcomes_[outcome];
                                              }});
+    outcomes_.clear();
   }
 
   // By `step`, one of the three calls of a layer. The input and the experts are new each time.
