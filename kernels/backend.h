@@ -63,8 +63,8 @@ class EarlyLane {
   // The guess names as many experts as it can. Its input may lie anywhere, and all else in the
   // lane's arenas. False if it cannot be launched early.
   virtual bool Expect(const Steps& guess) = 0;
-  // Makes at most one launch. Kernels that would fill the device wait until it is free.
-  virtual void LaunchNext(bool device_is_free) = 0;
+  // Makes at most one launch. The waiting kernels fill the device.
+  virtual void LaunchNext() = 0;
   // The steps are the guess's, but for the input and the choice of experts. False if what
   // was launched does not fit those experts.
   virtual bool Deliver(const Steps& steps) = 0;

@@ -35,7 +35,7 @@ class alignas(16) Epilogue {
     if (job.staged_scales != nullptr) input_scale_ = __ldca(job.staged_scales + batch_row);
   }
 
-  __device__ void Write(Finish finish, float sum) const {
+  __device__ void Write(const Finish& finish, float sum) const {
     float value = fmaf(__fmul_rn(sum, input_scale_), finish.factor, bias_);
     if (finish.activation != Activation::kIdentity)
       value = ActivateOutOfLine(finish.activation, value);

@@ -13,16 +13,20 @@ __device__ bool WereDropped(const Jobs<Job, kCount>& jobs) {
 
 // This block's job, which is empty if it was listed and dropped. A kernel that lets the next one
 // start only here, and not before, spares it the wait for the parcel.
-template <typename Job, int kCount>
-__device__ Job BeginJob(const Jobs<Job, kCount>& jobs) {
-  Job job = jobs.carried[blockIdx.z % kCount];
-  if (__builtin_expect(jobs.listed != nullptr, false)) {
-    if (jobs.list_may_be_underway) WaitForPreviousKernel();
-    job = jobs.listed[blockIdx.z];
-    if (WereDropped(jobs)) job.MakeEmpty();
+template <bool kMayBeListed = true, typename Job, int kCount>
+__device__ std::conditional_t<kMayBeListed, Job, const Job&> BeginJob(
+    const Jobs<Job, kCount>& jobs) {
+  if constexpr (kMayBeListed) {
+    if (jobs.listed != nullptr) {
+      if (jobs.list_may_be_underway) WaitForPreviousKernel();
+      LetNextKernelStart();
+      Job job = jobs.listed[blockIdx.z];
+      if (WereDropped(jobs)) job.MakeEmpty();
+      return job;
+    }
   }
   LetNextKernelStart();
-  return job;
+  return jobs.carried[blockIdx.z];
 }
 
 // All of a list's jobs may be empty, and yet the kernel must not end before the one ahead of it.

@@ -152,7 +152,7 @@ struct GemvArguments {
 
 // Takes GemvArguments. Null where the element has no exact form in this operand type.
 template <Element kElement>
-Kernel TensorCoreKernel(const TileFormat& format, Operand operand, BlockShape shape);
+Kernel TensorCoreKernel(const TileFormat& format, Operand operand, Variant variant);
 
 // The general kernel: any layout, in F32. A block computes one panel for kGeneralBatch rows.
 inline constexpr int kGeneralBatch = 4;

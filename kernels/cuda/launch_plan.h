@@ -21,7 +21,7 @@ struct KernelPlan {
 };
 
 KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
-                    int multiprocessors);
+                    bool follows_parcel, int multiprocessors);
 KernelPlan PlanStage(std::span<const StageJob> jobs, bool are_listed);
 KernelPlan PlanDeliver(const DeliverArguments& parcel);
 KernelPlan PlanDequantize(const DequantizeArguments& arguments);

@@ -16,6 +16,14 @@ std::span<const std::byte> BytesOf(const InputRows& input) {
   return std::as_bytes(std::span(input.data, input.RowData(input.count)));
 }
 
+// Listed jobs get only the smallest blocks, which would read their weights too often.
+bool HasLargeBatch(const Group& group) {
+  const auto* products = std::get_if<Multiplying>(&group);
+  return products != nullptr && std::ranges::any_of(products->jobs, [](const GemvJob& job) {
+           return job.operand_rows > 2 * kBatchTile;
+         });
+}
+
 }  // namespace
 
 void Launcher::Run(const Steps& steps) {
@@ -25,7 +33,9 @@ void Launcher::Run(const Steps& steps) {
 
 bool Launcher::Expect(const Steps& guess) {
   // Without a product ahead of it, a mixture would read its terms too soon.
-  if (guess.stages[0].empty() || !Prepare(guess, /*is_early=*/true) || !input_room_) return false;
+  if (guess.stages[0].empty() || guess.input.count > kBatchTile ||
+      !Prepare(guess, /*is_early=*/true) || !input_room_)
+    return false;
   if (!guess.mixtures.empty()) launched_.Widen(guess.input.count);
   parcel_.MarkAsUnwritten();
   return true;
@@ -56,7 +66,7 @@ bool Launcher::Prepare(const Steps& steps, bool is_early) {
   bool has_all_lists = true;
   lists_.clear();
   for (const Group& group : launched_.groups()) {
-    const bool is_listed = CountJobs(group) > most_carried;
+    const bool is_listed = CountJobs(group) > most_carried && !HasLargeBatch(group);
     lists_.push_back(is_listed ? parcel_.Reserve(BytesOfJobs(group).size()) : std::nullopt);
     has_all_lists &= lists_.back().has_value() == is_listed;
   }
@@ -76,10 +86,10 @@ void Launcher::SendAndLaunchRest(const Steps& steps, const Program& program) {
     if (lists_[i]) parcel_.Write(*lists_[i], BytesOfJobs(program.groups()[i]));
   }
   if (!parcel_.empty()) parcel_.Seal();
-  while (!has_launched_all()) LaunchNext(/*device_is_free=*/true);
+  while (!has_launched_all()) LaunchNext();
 }
 
-void Launcher::LaunchNext(bool device_is_free) {
+void Launcher::LaunchNext() {
   if (has_launched_all()) return;
   device_.MakeCurrent();
   if (std::exchange(parcel_needs_launch_, false)) {
@@ -87,7 +97,6 @@ void Launcher::LaunchNext(bool device_is_free) {
     return Launch(PlanDeliver(arguments), &arguments, /*overlap=*/false);
   }
   const Group& group = launched_.groups()[next_group_];
-  if (!device_is_free && !std::holds_alternative<Staging>(group)) return;
   std::visit(absl::Overload{[&](const auto& some) { LaunchGroup(some, lists_[next_group_]); },
                             [&](const Mixture& mixture) {
                               Launch(PlanMix(mixture), &mixture, /*overlap=*/true);
@@ -96,7 +105,7 @@ void Launcher::LaunchNext(bool device_is_free) {
   ++next_group_;
 }
 
-// In one launch, unless the jobs are many and found no room in the parcel.
+// In one launch, unless the jobs are many and not listed.
 template <typename Kind>
 void Launcher::LaunchGroup(const Kind& group, const List& list) {
   using Job = decltype(Kind::jobs)::value_type;
@@ -119,8 +128,10 @@ void Launcher::LaunchGroup(const Kind& group, const List& list) {
 
 void Launcher::Launch(const Multiplying& group, const Jobs<GemvJob>& jobs, bool overlap) const {
   const GemvArguments arguments{*group.format, TermsOf(group.operand), jobs};
-  Launch(PlanGemv(*group.format, group.operand, group.jobs, device_.multiprocessors), &arguments,
-         overlap);
+  const bool follows_parcel = jobs.listed != nullptr || jobs.dropped != nullptr;
+  Launch(
+      PlanGemv(*group.format, group.operand, group.jobs, follows_parcel, device_.multiprocessors),
+      &arguments, overlap);
 }
 
 void Launcher::Launch(const KernelPlan& plan, const void* argument, bool overlap) const {

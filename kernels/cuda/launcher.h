@@ -24,7 +24,7 @@ class Launcher final : public EarlyLane {
   void Run(const Steps& steps);
 
   bool Expect(const Steps& guess) override;
-  void LaunchNext(bool device_is_free) override;
+  void LaunchNext() override;
   bool Deliver(const Steps& steps) override;
   void CallOff() override { parcel_.CallOff(); }
   bool GaveUp() const override { return parcel_.was_dropped(); }

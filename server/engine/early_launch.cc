@@ -9,8 +9,9 @@ namespace {
 
 // Beyond this, copying through the lane costs more than the launches do.
 bool IsWorthLaunching(const Guess& guess) {
-  return guess.rows <= 4 && guess.rows * guess.operation.input_bytes() <= 64 * kKiB &&
-         guess.rows * guess.operation.reply_bytes() <= 128 * kKiB;
+  const Operation& operation = guess.operation;
+  return guess.rows <= 4 &&
+         guess.rows * (operation.input_bytes() + operation.reply_bytes()) <= 48 * kKiB;
 }
 
 }  // namespace
@@ -68,8 +69,9 @@ void EarlyLaunch::Poll() {
   if (!needs_polling_ || !lock.TryToTake() || !guess_) return;
   if (Clock::now() > until_) return CallOff(EarlyOutcome::kExpired);
   if (flight_ == nullptr) return Begin();
-  const bool is_free = device_is_free();
-  if (!engine_.Guard([&] { flight_->lane().early()->LaunchNext(is_free); }).ok())
+  // Even the small kernels would slow the last call by more than they save the next.
+  if (!device_is_free()) return;
+  if (!engine_.Guard([&] { flight_->lane().early()->LaunchNext(); }).ok())
     CallOff(EarlyOutcome::kWrong);
 }
 

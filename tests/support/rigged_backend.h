@@ -57,7 +57,7 @@ class RiggedBackend final : public Backend {
       expected_ = Clock::now();
       return true;
     }
-    void LaunchNext(bool /*device_is_free*/) override {}
+    void LaunchNext() override {}
     bool Deliver(const Steps& steps) override {
       gave_up_ = Clock::now() - expected_ > 10 * kEarlyPatience;
       if (!gave_up_) lane_.Run(steps);
