@@ -123,7 +123,7 @@ std::pair<grpc::ByteBuffer, int> Outbox::Take(bool join) {
   return {grpc::ByteBuffer(joined.data(), joined.size()), count};
 }
 
-void AvoidEventEngine() {
+void TuneGrpc() {
 #ifdef QLINEAR_CARRIES_GRPC
   static std::once_flag once;
   std::call_once(once, [] {
@@ -131,7 +131,7 @@ void AvoidEventEngine() {
     if (std::getenv("GRPC_EXPERIMENTS") != nullptr) return;
     std::string ignored;
     absl::FindCommandLineFlag("grpc_experiments")
-        ->ParseFrom("-event_engine_client,-event_engine_listener", &ignored);
+        ->ParseFrom("-event_engine_client,-event_engine_listener,fuse_filters", &ignored);
   });
 #endif
 }

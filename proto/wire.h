@@ -112,8 +112,8 @@ class Tag {
 inline gpr_timespec Immediately() { return gpr_time_0(GPR_CLOCK_MONOTONIC); }
 
 // Before gRPC's first use. It would hand each message to a thread of its EventEngine, which makes a
-// round trip several times slower. A gRPC that qlinear does not carry is the host's, and left
-// alone.
-void AvoidEventEngine();
+// round trip several times slower, and run its filters one by one, which costs up to a seventh. A
+// gRPC that qlinear does not carry is the host's, and left alone.
+void TuneGrpc();
 
 }  // namespace qlinear

@@ -183,7 +183,7 @@ void PrepareProcess() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
   RouteLibraryLogs();
-  AvoidEventEngine();
+  TuneGrpc();
 }
 
 int Serve(const ServerOptions& options, Backend& backend) { return Server(options, backend).Run(); }

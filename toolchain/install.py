@@ -21,7 +21,7 @@ LOCK = Path(__file__).resolve().with_name("packages.lock")
 TOOLCHAIN = LOCK.parents[1] / "build/toolchain"
 
 GROUPS = {
-    # gRPC is pinned for AvoidEventEngine, in proto/wire.h. An older spdlog brings its own fmt.
+    # gRPC is pinned for TuneGrpc, in proto/wire.h. An older spdlog brings its own fmt.
     "core": """gxx_linux-64=14 sysroot_linux-64=2.28 ccache cmake ninja patchelf pkg-config
         libgrpc=1.83 libprotobuf cli11 fmt>=12 gmock gtest jemalloc libboost-headers libhwy
         nlohmann_json pcre2 prometheus-cpp spdlog=1.17 xxhash""",

@@ -177,7 +177,7 @@ class Client::Impl {
 };
 
 Client::Client(ClientOptions options) {
-  AvoidEventEngine();  // Before any member starts gRPC.
+  TuneGrpc();  // Before any member starts gRPC.
   impl_ = std::make_unique<Impl>(std::move(options));
 }
 

@@ -24,7 +24,7 @@ Parcel::Parcel()
 }
 
 void Parcel::Clear(cudaStream_t stream) {
-  bytes_ = kVectorBytes;
+  bytes_ = kHeaderBytes;
   if (std::exchange(*WordAt(on_host_.get(), kCapacity), 0) != 0)
     Check(cudaMemsetAsync(on_device_.get() + kCapacity, 0, kWordBytes, stream), "clear a flag");
 }
@@ -69,7 +69,7 @@ void Parcel::Write(Room room, std::span<const std::byte> contents) {
 
 void Parcel::WriteHeader(uint32_t word) {
   _mm_sfence();
-  for (int64_t at = 0; at < kLineBytes; at += kWordBytes)
+  for (int64_t at = 0; at < kHeaderBytes; at += kWordBytes)
     std::atomic_ref(*WordAt(on_host_.get(), at)).store(word, std::memory_order_release);
 }
 

@@ -23,7 +23,7 @@ class Parcel {
 
   // Once the last one's kernels have ended.
   void Clear(cudaStream_t stream);
-  bool empty() const { return bytes_ == kLineBytes; }
+  bool empty() const { return bytes_ == kHeaderBytes; }
   // Empty if there is not so much left.
   std::optional<Room> Reserve(size_t bytes);
   const uint8_t* OnDevice(Room room) const { return on_device_.get() + room.at; }
@@ -38,7 +38,8 @@ class Parcel {
   bool was_dropped() const;
 
  private:
-  static constexpr int64_t kLineBytes = 64;  // The header takes one.
+  static constexpr int64_t kLineBytes = 64;
+  static constexpr int64_t kHeaderBytes = kLineBytes;
   static constexpr int64_t kCapacity = 256 * kKiB;
 
   void WriteHeader(uint32_t word);
@@ -46,7 +47,7 @@ class Parcel {
   // Each has a word behind the parcel that says whether it was dropped.
   PinnedMemory on_host_;
   DeviceMemory on_device_;
-  int64_t bytes_ = kLineBytes;
+  int64_t bytes_ = kHeaderBytes;
 };
 
 }  // namespace qlinear::cuda

@@ -55,12 +55,13 @@ bool EarlyLaunch::Meet(std::span<Call* const> calls, bool will_poll) {
 
 bool EarlyLaunch::Deliver(Call& call) {
   if (!guess_->Matches(call) || !call.StillWanted(call.submitted).ok()) return false;
-  flight_->Clear();
-  flight_->Board({&call, 0, call.rows});
-  flight_->launched = call.submitted;
+  Flight& flight = *flight_;
+  flight.Clear();
+  flight.Board({&call, 0, call.rows});
+  flight.launched = call.submitted;
   bool fits = false;
-  flight_->status = engine_.Guard([&] { fits = flight_->Deliver(); });
-  flight_->was_launched_early = fits;
+  flight.status = engine_.Guard([&] { fits = flight.Deliver(); });
+  flight.was_launched_early = fits;
   return fits;
 }
 
@@ -71,17 +72,18 @@ void EarlyLaunch::Poll() {
   if (flight_ == nullptr) return Begin();
   // Even the small kernels would slow the last call by more than they save the next.
   if (!device_is_free()) return;
-  if (!engine_.Guard([&] { flight_->lane().early()->LaunchNext(); }).ok())
-    CallOff(EarlyOutcome::kWrong);
+  EarlyLane& lane = *flight_->lane().early();
+  if (!engine_.Guard([&] { lane.LaunchNext(); }).ok()) CallOff(EarlyOutcome::kWrong);
 }
 
 void EarlyLaunch::Begin() {
   if (!stand_in_.Become(*guess_)) return CallOff(EarlyOutcome::kWrong);
   flight_ = engine_.Lend();
   if (flight_ == nullptr) return;
-  flight_->Board({&stand_in_, 0, stand_in_.rows});
+  Flight& flight = *flight_;
+  flight.Board({&stand_in_, 0, stand_in_.rows});
   bool is_expected = false;
-  flight_->status = engine_.Guard([&] { is_expected = flight_->Expect(); });
+  flight.status = engine_.Guard([&] { is_expected = flight.Expect(); });
   if (!is_expected) CallOff(EarlyOutcome::kWrong);
 }
 

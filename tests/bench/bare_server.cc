@@ -39,7 +39,7 @@ void Serve(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queu
 }
 
 int Main() {
-  AvoidEventEngine();
+  TuneGrpc();
   grpc::ServerBuilder builder;
   grpc::AsyncGenericService service;
   int port = 0;

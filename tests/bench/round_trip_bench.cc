@@ -381,7 +381,7 @@ int Main(int argc, char** argv) {
 }  // namespace qlinear::bench
 
 int main(int argc, char** argv) {
-  qlinear::AvoidEventEngine();
+  qlinear::TuneGrpc();
   return qlinear::ExitCodeOf("qlinear-round-trip-bench",
                              [&] { return qlinear::bench::Main(argc, argv); });
 }
