@@ -21,9 +21,8 @@ struct KernelPlan {
 };
 
 KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
-                    bool follows_parcel, int multiprocessors);
-KernelPlan PlanStage(std::span<const StageJob> jobs, bool are_listed);
-KernelPlan PlanDeliver(const DeliverArguments& parcel);
+                    int multiprocessors);
+KernelPlan PlanStage(std::span<const StageJob> jobs);
 KernelPlan PlanDequantize(const DequantizeArguments& arguments);
 KernelPlan PlanMix(const Mixture& mixture);
 

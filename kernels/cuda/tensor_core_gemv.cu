@@ -16,17 +16,16 @@ Kernel FirstOf(const auto& find) {
 }
 
 template <Element kElement, typename Pair, int kSpan, Records kRecords>
-Kernel ForVariant(Variant variant) {
-  return FirstOf<kVariants.size()>([&](auto index) {
-    constexpr Variant kVariant = kVariants[index()];
-    constexpr BlockShape kShape = kVariant.shape;
+Kernel ForShape(BlockShape shape) {
+  return FirstOf<kBlockShapes.size()>([&](auto index) {
+    constexpr BlockShape kShape = kBlockShapes[index()];
     using Sum = WarpSum<kElement, Pair, kSpan, kRecords, kShape.panels, kShape.batch_tiles>;
-    return variant == kVariant ? AddressOf(TensorCoreGemv<Sum, kVariant.follows_parcel>) : nullptr;
+    return shape == kShape ? AddressOf(TensorCoreGemv<Sum>) : nullptr;
   });
 }
 
 template <Element kElement, typename Pair>
-Kernel ForFormat(const TileFormat& format, Variant variant) {
+Kernel ForFormat(const TileFormat& format, BlockShape shape) {
   constexpr int kSpans = 5;
   constexpr int kKinds = static_cast<int>(Records::kAny) + 1;
   const Records records = KernelRecords(format);
@@ -35,7 +34,7 @@ Kernel ForFormat(const TileFormat& format, Variant variant) {
     constexpr auto kRecords = static_cast<Records>(index() % kKinds);
     if constexpr (HasKernel(kElement, kSpan, kRecords)) {
       if (KernelSpan(format) == kSpan && records == kRecords) {
-        return ForVariant<kElement, Pair, kSpan, kRecords>(variant);
+        return ForShape<kElement, Pair, kSpan, kRecords>(shape);
       }
     }
     return nullptr;
@@ -45,16 +44,16 @@ Kernel ForFormat(const TileFormat& format, Variant variant) {
 }  // namespace
 
 template <Element kElement>
-Kernel TensorCoreKernel(const TileFormat& format, Operand operand, Variant variant) {
+Kernel TensorCoreKernel(const TileFormat& format, Operand operand, BlockShape shape) {
   if constexpr (kElement != Element::kBF16) {
-    if (operand == Operand::kF16) return ForFormat<kElement, half2>(format, variant);
+    if (operand == Operand::kF16) return ForFormat<kElement, half2>(format, shape);
   }
   if constexpr (kElement != Element::kF16) {
-    if (operand != Operand::kF16) return ForFormat<kElement, nv_bfloat162>(format, variant);
+    if (operand != Operand::kF16) return ForFormat<kElement, nv_bfloat162>(format, shape);
   }
   return nullptr;
 }
 
-template Kernel TensorCoreKernel<Element::QLINEAR_ELEMENT>(const TileFormat&, Operand, Variant);
+template Kernel TensorCoreKernel<Element::QLINEAR_ELEMENT>(const TileFormat&, Operand, BlockShape);
 
 }  // namespace qlinear::cuda

@@ -48,15 +48,14 @@ class Pass {
   // For its flight, in this order.
 
   void Add(const Segment& segment);
-  // Work that is launched early gets a copy of the input, and writes only to its lane.
-  void AddSteps(bool is_early);
+  void AddSteps();
   // Once the lane has finished. Fails a segment whose finite input gave a result that is not.
   void Collect();
   PassReport Report() const;
   void Clear();
 
  private:
-  void PlaceInput(bool in_place, bool is_early);
+  void PlaceInput(bool in_place);
 
   Lane& lane_;
   Steps& steps_;

@@ -72,7 +72,7 @@ class Work {
   void RunLayer() {
     const Product product{up_[turn_ % up_.size()].get(), Input(0, problem_.m),
                           NewOutput(problem_.m, problem_.n)};
-    lane_->Run({.stages = {std::vector{product}}});
+    lane_->Multiply({&product, 1});
   }
 
   void RunExperts() {
@@ -93,7 +93,8 @@ class Work {
         second.push_back({down_[expert].get(), gated, NewOutput(1, problem_.k)});
       }
     }
-    lane_->Run({.stages = {std::move(first), std::move(second)}});
+    lane_->Multiply(first);
+    lane_->Multiply(second);
   }
 
   CpuProblem problem_;
