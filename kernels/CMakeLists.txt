@@ -20,7 +20,8 @@ if(NOT QLINEAR_CUDA)
 endif()
 
 set(CMAKE_UNITY_BUILD OFF)
-add_library(qlinear_gpu_code cuda/dequantize.cu cuda/general_gemv.cu cuda/mix.cu cuda/stage.cu)
+add_library(qlinear_gpu_code
+  cuda/deliver.cu cuda/dequantize.cu cuda/general_gemv.cu cuda/mix.cu cuda/stage.cu)
 # One object for each element type, so that they compile in parallel.
 foreach(element U2 U3 U4 U5 U6 U8 E2M1 E2M2 E2M3 E3M2 E4M3
     Codebook2 Codebook3 Codebook4 WideCodebook4 F16 BF16 F32)
@@ -31,6 +32,7 @@ endforeach()
 
 target_sources(qlinear_kernels PRIVATE
   cuda/cuda_backend.cc cuda/cuda_lane.cc cuda/cuda_weights.cc cuda/launch_plan.cc
-  cuda/registration.cc cuda/runtime.cc cuda/uploader.cc)
+  cuda/launcher.cc cuda/parcel.cc cuda/program.cc cuda/registration.cc cuda/runtime.cc
+  cuda/uploader.cc)
 # The static runtime lets one binary start with or without a driver.
 target_link_libraries(qlinear_kernels PRIVATE qlinear_gpu_code CUDA::cudart_static)

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/clock.h"
 #include "kernels/arena.h"
 #include "kernels/format/tiling.h"
 #include "kernels/operands.h"
@@ -44,10 +45,33 @@ struct Product {
 struct Steps {
   std::array<std::vector<Product>, 2> stages;
   std::vector<Mixture> mixtures;
+  InputRows input;  // All of the first stage's rows, if they are one pass's.
 };
 
 // The most memory that a product takes from each of a lane's arenas, whatever its rows.
 inline constexpr int64_t kProductOverhead = 4 * Arena::kAlignment;
+
+// How long work that was launched early waits for its call, at the least.
+inline constexpr Duration kEarlyPatience = std::chrono::microseconds(800);
+
+// Launches a call's work before the call has come, and so takes the launches out of its time.
+// Expect is followed by a Deliver that succeeds, or by CallOff.
+class EarlyLane {
+ public:
+  virtual ~EarlyLane() = default;
+
+  // The guess names as many experts as it can. Its input may lie anywhere, and all else in the
+  // lane's arenas. False if it cannot be launched early.
+  virtual bool Expect(const Steps& guess) = 0;
+  // Makes at most one launch. The waiting kernels fill the device.
+  virtual void LaunchNext() = 0;
+  // The steps are the guess's, but for the input and the choice of experts. False if what
+  // was launched does not fit those experts.
+  virtual bool Deliver(const Steps& steps) = 0;
+  virtual void CallOff() = 0;
+  // Once the lane has finished: whether the work stopped waiting, and so has no results.
+  virtual bool GaveUp() const = 0;
+};
 
 // An ordered queue of device work with memory of its own: on a GPU, a stream and pinned buffers.
 // One thread uses it at a time. Work may still be running when a method returns.
@@ -60,17 +84,11 @@ class Lane {
   // Memory that only the device reaches.
   virtual Arena& scratch() { return scratch_; }
 
-  void Run(const Steps& steps) {
-    for (const std::vector<Product>& products : steps.stages) {
-      if (!products.empty()) Multiply(products);
-    }
-    for (const Mixture& mixture : steps.mixtures) Mix(mixture);
-  }
+  // Null where launches cost too little to make them early.
+  virtual EarlyLane* early() { return nullptr; }
 
-  // The products must not depend on each other. A row's result depends on that row and the weights
-  // alone, bit for bit.
-  virtual void Multiply(std::span<const Product> products) = 0;
-  virtual void Mix(const Mixture& mixture) = 0;
+  // A row's result depends on that row and the weights alone, bit for bit.
+  virtual void Run(const Steps& steps) = 0;
   // Writes rows of W, without gaps, to shared memory. Takes as much scratch memory as it writes.
   virtual void Dequantize(const Weights& weights, int first_row, int rows, FloatType type,
                           uint8_t* output) = 0;

@@ -10,7 +10,8 @@ add_library(qlinear_engine
   checkpoint/schemes/mxfp4.cc checkpoint/schemes/scheme.cc checkpoint/schemes/w4afp8.cc
   model/block_finder.cc model/fingerprint.cc model/formula.cc model/inventory.cc model/loader.cc
   model/model.cc model/registry.cc model/samples.cc model/sharding.cc
-  engine/engine.cc engine/fair_queue.cc engine/flight.cc engine/pass.cc)
+  engine/early_launch.cc engine/engine.cc engine/fair_queue.cc engine/flight.cc engine/forecast.cc
+  engine/pass.cc)
 target_link_libraries(qlinear_engine
   PUBLIC qlinear_kernels qlinear_storage absl::flat_hash_map
   PRIVATE PkgConfig::pcre2 PkgConfig::xxhash)

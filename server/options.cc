@@ -108,6 +108,9 @@ ServerOptions ParseCommandLine(int argc, char** argv) {
   app.add_flag_callback(
       "--no-shared-memory", [&] { options.shared_memory = false; },
       "Keep clients on this machine on gRPC too");
+  app.add_flag_callback(
+      "--no-early-launch", [&] { options.launch_early = false; },
+      "Never launch a lone caller's next call before it comes");
   app.add_option("--log-format", options.log_format)->check(CLI::IsMember({"text", "json"}));
   AddAccessFlags(*app.add_option_group("Access"), options.access);
   AddLimitFlags(*app.add_option_group("Limits"), options);

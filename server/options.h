@@ -25,6 +25,7 @@ struct ServerOptions {
   AccessOptions access;
 
   int lanes = 0;  // 0 suits the device.
+  bool launch_early = true;
   size_t max_queue = 4096;
   int64_t max_bytes_in_flight = 2048 * kMiB;
   double write_timeout = 30;  // Seconds, like the next two.

@@ -84,6 +84,8 @@ class Server {
     return {.lanes = options_.lanes > 0 ? options_.lanes : usual_lanes,
             .max_queued_calls = options_.max_queue,
             .hang_timeout = FromSeconds(options_.hang_timeout),
+            .early_patience = options_.launch_early ? kEarlyPatience : Duration(),
+            .on_early_launch = [this](EarlyOutcome outcome) { metrics_.Record(outcome); },
             .on_pass = [this](const PassReport& pass) { metrics_.Record(pass); },
             .on_fault = GiveUpWith("the device failed")};
   }

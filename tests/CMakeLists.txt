@@ -24,7 +24,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 function(add_test_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
   if(QLINEAR_SANITIZE STREQUAL thread)  # It runs no others.
-    list(FILTER sources INCLUDE REGEX "/(client|engine|lifecycle|loader|shared_memory)_test")
+    list(FILTER sources INCLUDE REGEX "/(client|early_launch|engine|lifecycle|loader|shared_memory)_test")
   endif()
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE GTest::gmock_main qlinear_test_support ${ARGN})

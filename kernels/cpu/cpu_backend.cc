@@ -104,40 +104,11 @@ class CpuLane final : public Lane {
     scratch_ = Arena({memory_.get() + bytes, static_cast<size_t>(bytes)});
   }
 
-  void Multiply(std::span<const Product> products) override {
-    tasks_.clear();
-    for (const Product& product : products) {
-      const MatrixLayout& layout = product.weights->layout();
-      const int64_t pitch = StagedPitch(layout.format);
-      auto* staged = scratch_.Take<float>(product.input.count * pitch);
-      for (int row = 0; row < product.input.count; ++row) {
-        StageRow(product.input, row, layout, staged + row * pitch);
-      }
-      const int panels = CeilDiv(layout.rows, kPanelRows);
-      const auto step =
-          static_cast<int>(CeilDiv(kMultiplyAddsPerTask, kPanelRows * pitch * product.input.count));
-      for (int first = 0; first < panels; first += step) {
-        tasks_.push_back({&product, staged, first, std::min(first + step, panels)});
-      }
+  void Run(const Steps& steps) override {
+    for (const std::vector<Product>& products : steps.stages) {
+      if (!products.empty()) Multiply(products);
     }
-    pool_.ParallelFor(std::ssize(tasks_), [&](int64_t i) {
-      const Task& task = tasks_[i];
-      MultiplyPanels(*task.product, task.staged, task.first_panel, task.end_panel);
-    });
-  }
-
-  void Mix(const Mixture& mixture) override {
-    std::vector<float> sums;
-    const Term* term = mixture.terms;
-    for (int row = 0; row < mixture.rows; ++row) {
-      sums.assign(mixture.columns, 0);
-      for (int i = 0; i < mixture.terms_per_row; ++i, ++term) {
-        if (term->row < 0) continue;
-        const float* part = mixture.parts + int64_t{term->row} * mixture.columns;
-        for (int n = 0; n < mixture.columns; ++n) sums[n] += term->weight * part[n];
-      }
-      Narrow(sums, mixture.output.type, mixture.output.At(row, 0));
-    }
+    for (const Mixture& mixture : steps.mixtures) Mix(mixture);
   }
 
   void Dequantize(const Weights& weights, int first_row, int rows, FloatType type,
@@ -170,6 +141,42 @@ class CpuLane final : public Lane {
     int first_panel;
     int end_panel;
   };
+
+  void Multiply(std::span<const Product> products) {
+    tasks_.clear();
+    for (const Product& product : products) {
+      const MatrixLayout& layout = product.weights->layout();
+      const int64_t pitch = StagedPitch(layout.format);
+      auto* staged = scratch_.Take<float>(product.input.count * pitch);
+      for (int row = 0; row < product.input.count; ++row) {
+        StageRow(product.input, row, layout, staged + row * pitch);
+      }
+      const int panels = CeilDiv(layout.rows, kPanelRows);
+      const auto step =
+          static_cast<int>(CeilDiv(kMultiplyAddsPerTask, kPanelRows * pitch * product.input.count));
+      for (int first = 0; first < panels; first += step) {
+        tasks_.push_back({&product, staged, first, std::min(first + step, panels)});
+      }
+    }
+    pool_.ParallelFor(std::ssize(tasks_), [&](int64_t i) {
+      const Task& task = tasks_[i];
+      MultiplyPanels(*task.product, task.staged, task.first_panel, task.end_panel);
+    });
+  }
+
+  static void Mix(const Mixture& mixture) {
+    std::vector<float> sums;
+    const Term* term = mixture.terms;
+    for (int row = 0; row < mixture.rows; ++row) {
+      sums.assign(mixture.columns, 0);
+      for (int i = 0; i < mixture.terms_per_row; ++i, ++term) {
+        if (term->row < 0) continue;
+        const float* part = mixture.parts + int64_t{term->row} * mixture.columns;
+        for (int n = 0; n < mixture.columns; ++n) sums[n] += term->weight * part[n];
+      }
+      Narrow(sums, mixture.output.type, mixture.output.At(row, 0));
+    }
+  }
 
   ThreadPool& pool_;
   std::unique_ptr<uint8_t[]> memory_;

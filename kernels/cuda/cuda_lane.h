@@ -1,11 +1,7 @@
 #pragma once
 
-#include <span>
-#include <vector>
-
 #include "kernels/backend.h"
-#include "kernels/cuda/cuda_weights.h"
-#include "kernels/cuda/launch_plan.h"
+#include "kernels/cuda/launcher.h"
 
 namespace qlinear::cuda {
 
@@ -15,37 +11,22 @@ class CudaLane final : public Lane {
  public:
   CudaLane(const Device& device, LaneOptions options);
 
-  void Multiply(std::span<const Product> products) override;
-  void Mix(const Mixture& mixture) override;
+  EarlyLane* early() override { return &launcher_; }
+  void Run(const Steps& steps) override { launcher_.Run(steps); }
   void Dequantize(const Weights& weights, int first_row, int rows, FloatType type,
                   uint8_t* output) override;
   bool Finished() override;
 
-  // The launch behind every product, once its input is staged. Benchmarks time this.
-  void LaunchGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
-                  bool overlap);
+  // For benchmarks.
+  const Launcher& launcher() const { return launcher_; }
   cudaStream_t stream() const { return stream_.get(); }
 
  private:
-  struct Pending {
-    const TileFormat* format;
-    Operand operand;
-    GemvJob job;
-  };
-
-  const StageJob& StageOnce(const CudaWeights& weights, const InputRows& input);
-  void Launch(const KernelPlan& plan, const void* argument, bool overlap);
-
   Device device_;
   PinnedMemory pinned_;
   DeviceMemory on_device_;
   Stream stream_;
-
-  // Kept between calls for their capacity.
-  std::vector<StageJob> stages_;
-  std::vector<const MatrixLayout*> stage_layouts_;
-  std::vector<Pending> pending_;
-  std::vector<GemvJob> launch_jobs_;
+  Launcher launcher_{device_, stream(), scratch_};
 };
 
 }  // namespace qlinear::cuda

@@ -10,6 +10,17 @@ __device__ __noinline__ inline float ActivateOutOfLine(Activation activation, fl
   return Activate(activation, value);
 }
 
+// What all of a job's epilogues have in common.
+struct alignas(8) Finish {
+  Finish() = default;
+  __device__ explicit Finish(const GemvJob& job)
+      : factor(job.matrix.factor), activation(job.activation), type(job.output.type) {}
+
+  float factor;
+  Activation activation;
+  FloatType type;
+};
+
 // Turns one sum into an output. Made before the main loop, it does its loads and its arithmetic
 // while the first weights are on their way.
 class alignas(16) Epilogue {
@@ -24,12 +35,13 @@ class alignas(16) Epilogue {
     if (job.staged_scales != nullptr) input_scale_ = __ldca(job.staged_scales + batch_row);
   }
 
-  __device__ void Write(const GemvJob& job, float sum) const {
-    float value = fmaf(__fmul_rn(sum, input_scale_), job.matrix.factor, bias_);
-    if (job.activation != Activation::kIdentity) value = ActivateOutOfLine(job.activation, value);
+  __device__ void Write(const Finish& finish, float sum) const {
+    float value = fmaf(__fmul_rn(sum, input_scale_), finish.factor, bias_);
+    if (finish.activation != Activation::kIdentity)
+      value = ActivateOutOfLine(finish.activation, value);
     if (address_ == nullptr) return;
     __builtin_assume(__isGlobal(address_));
-    Store(job.output.type, address_, value);
+    Store(finish.type, address_, value);
   }
 
  private:

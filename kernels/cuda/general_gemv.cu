@@ -1,6 +1,7 @@
 // GEMV in plain F32, for what the tensor-core loop cannot do exactly: unusual groups, F32 weights,
 // and 16-bit weights whose type differs from the input's.
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/jobs.cuh"
 #include "kernels/cuda/weight_runs.cuh"
 
 namespace qlinear::cuda {
@@ -12,16 +13,17 @@ __global__ void __launch_bounds__(kGeneralWarps* kWarpSize)
     GeneralGemv(const __grid_constant__ GemvArguments arguments) {
   __shared__ float warp_sums[kGeneralWarps][kGeneralBatch][kPanelRows];
 
-  LetNextKernelStart();
   const TileFormat& format = arguments.format;
-  const GemvJob& job = arguments.jobs[blockIdx.z];
+  const GemvJob job = BeginJob(arguments.jobs);
   const int panel = static_cast<int>(blockIdx.y);
   const unsigned first_row = blockIdx.x * kGeneralBatch;
-  if (panel * kPanelRows >= job.matrix.rows || first_row >= job.operand_rows) return;
+  if (panel * kPanelRows >= job.matrix.rows || first_row >= job.operand_rows)
+    return EndWithoutWork(arguments.jobs);
   const unsigned batch = min(kGeneralBatch, job.operand_rows - first_row);
   const float* input =
       reinterpret_cast<const float*>(job.staged) + int64_t{first_row} * format.padded_columns();
   WaitForPreviousKernel();
+  if (WereDropped(arguments.jobs)) return;
 
   float sums[kGeneralBatch][2] = {};
   for (int tile = static_cast<int>(threadIdx.y); tile < format.tiles; tile += kGeneralWarps) {
@@ -53,7 +55,7 @@ __global__ void __launch_bounds__(kGeneralWarps* kWarpSize)
   if (m >= batch) return;
   float sum = 0;
   for (const auto& part : warp_sums) sum += part[m][row];
-  Epilogue(job, static_cast<int>(first_row) + m, panel * kPanelRows + row).Write(job, sum);
+  Epilogue(job, static_cast<int>(first_row) + m, panel * kPanelRows + row).Write(Finish(job), sum);
 }
 
 }  // namespace

@@ -20,11 +20,35 @@ Kernel AddressOf(void (*kernel)(Argument)) {
 inline constexpr int kWarpSize = 32;
 inline constexpr int kRunLength = 8;  // Values that a thread moves with 16-byte accesses.
 
-// The independent jobs of one launch. They travel in the kernel's argument, and blockIdx.z picks
-// one. Each kilobyte of it costs the host half a microsecond.
-inline constexpr int kMaxJobs = 16;
-template <typename Job>
-using JobList = std::array<Job, kMaxJobs>;
+// Each kilobyte of a kernel's argument costs the host half a microsecond.
+inline constexpr int kMaxCarriedJobs = 16;
+
+// The independent jobs of one launch, of which blockIdx.z picks one. They travel in the kernel's
+// argument, unless they are too many or not yet known. Those come in a parcel.
+template <typename Job, int kCount = kMaxCarriedJobs>
+struct Jobs {
+  const Job* listed = nullptr;
+  // Null unless the launch is early. Once the parcel's kernel has ended: whether it gave up.
+  const uint32_t* dropped = nullptr;
+  bool list_may_be_underway = false;
+  std::array<Job, kCount> carried;
+};
+
+// Brings a parcel from host memory, as soon as it has been written. Grid: (vectors).
+struct DeliverArguments {
+  static constexpr uint32_t kUnwritten = 0xffffffff;
+  static constexpr uint32_t kCalledOff = 0;  // As the first word.
+  static constexpr uint32_t kPatienceNanoseconds = 900'000;
+
+  const uint8_t* from = nullptr;
+  uint8_t* to = nullptr;
+  unsigned vectors = 0;
+  uint32_t* dropped = nullptr;
+  uint32_t* dropped_on_host = nullptr;
+};
+inline constexpr int kDeliverThreads = 256;
+inline constexpr int kVectorBytes = 16;
+Kernel DeliverKernel();
 
 // What input rows become before they meet the weights.
 enum class Operand : uint8_t {
@@ -98,13 +122,14 @@ struct StageJob {
   Operand operand = Operand::kF16;
   bool has_sums = false;
 
+  constexpr void MakeEmpty() { input.count = 0; }
   constexpr PairedLayout paired() const { return {padded_columns / kTileColumns, has_sums}; }
   constexpr int64_t staged_bytes() const {
     if (operand == Operand::kF32) return int64_t{input.count} * padded_columns * 4;
     return paired().RowAt(RoundUp(input.count * TermsOf(operand), 2));
   }
 };
-Kernel StageKernel(size_t jobs);  // Takes a JobList<StageJob>, or only its start.
+Kernel StageKernel(size_t jobs);  // Takes Jobs<StageJob>, or only their start.
 
 // GEMV. Grid: (batch, panels, jobs), so that blocks that read the same weights run side by side.
 struct GemvJob {
@@ -115,17 +140,19 @@ struct GemvJob {
   const float* staged_scales = nullptr;
   OutputRows output;
   Activation activation = Activation::kIdentity;
+
+  constexpr void MakeEmpty() { operand_rows = 0; }
 };
 
 struct GemvArguments {
   TileFormat format;
   int terms = 1;
-  JobList<GemvJob> jobs;
+  Jobs<GemvJob> jobs;
 };
 
 // Takes GemvArguments. Null where the element has no exact form in this operand type.
 template <Element kElement>
-Kernel TensorCoreKernel(const TileFormat& format, Operand operand, BlockShape shape);
+Kernel TensorCoreKernel(const TileFormat& format, Operand operand, Variant variant);
 
 // The general kernel: any layout, in F32. A block computes one panel for kGeneralBatch rows.
 inline constexpr int kGeneralBatch = 4;

@@ -11,9 +11,9 @@ namespace {
 
 constexpr int kRegistersPerMultiprocessor = 65536;
 
-Kernel FindTensorCoreKernel(const TileFormat& format, Operand operand, BlockShape shape) {
+Kernel FindTensorCoreKernel(const TileFormat& format, Operand operand, Variant variant) {
   return VisitElement(format.element, [&](auto element) {
-    return TensorCoreKernel<element()>(format, operand, shape);
+    return TensorCoreKernel<element()>(format, operand, variant);
   });
 }
 
@@ -54,12 +54,12 @@ int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
 
 // Larger blocks read the input less often, and smaller ones fill the device.
 Schedule ChooseSchedule(const TileFormat& format, std::span<const GemvJob> jobs, int operand_rows,
-                        int multiprocessors) {
+                        bool follows_parcel, int multiprocessors) {
   const auto [small, tall, large] = kBlockShapes;
   const auto schedule = [&](BlockShape shape) {
     return ScheduleBlocks(format, shape, CountBlocks(jobs, shape), operand_rows, multiprocessors);
   };
-  if (operand_rows <= kBatchTile || CountBlocks(jobs, tall) <= multiprocessors)
+  if (follows_parcel || operand_rows <= kBatchTile || CountBlocks(jobs, tall) <= multiprocessors)
     return schedule(small);
   return std::ranges::min({schedule(tall), schedule(large)}, {}, &Schedule::duration);
 }
@@ -94,7 +94,7 @@ unsigned ChooseSlices(const TileFormat& format, int rows, int multiprocessors) {
 }
 
 KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
-                    int multiprocessors) {
+                    bool follows_parcel, int multiprocessors) {
   const unsigned operand_rows = Largest(jobs, &GemvJob::operand_rows);
   const unsigned rows = Largest(jobs, [](const GemvJob& job) { return job.matrix.rows; });
   const auto grid = [&](unsigned batch_per_block, unsigned panels) {
@@ -106,26 +106,30 @@ KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const G
   }
 
   const Schedule schedule =
-      ChooseSchedule(format, jobs, static_cast<int>(operand_rows), multiprocessors);
+      ChooseSchedule(format, jobs, static_cast<int>(operand_rows), follows_parcel, multiprocessors);
   const BlockShape shape = schedule.shape;
   const unsigned slices = std::ranges::min_element(jobs, {}, &GemvJob::slices)->slices;
   const unsigned warps = std::min<unsigned>(slices, schedule.warps);
-  return {FindTensorCoreKernel(format, operand, shape),
+  return {FindTensorCoreKernel(format, operand, {shape, follows_parcel}),
           {grid(shape.batch_tiles * kBatchTile, shape.panels),
            {kWarpSize, warps},
            static_cast<int>(Largest(jobs, &GemvJob::slices)) * SliceBytes(shape)}};
 }
 
-KernelPlan PlanStage(std::span<const StageJob> jobs) {
+KernelPlan PlanStage(std::span<const StageJob> jobs, bool are_listed) {
   const dim3 grid(CeilDiv(Largest(jobs, &StageJob::padded_columns), kStageColumns),
                   Largest(jobs, [](const StageJob& job) { return job.input.count; }), jobs.size());
-  return {StageKernel(jobs.size()), {grid, kStageThreads}};
+  return {StageKernel(are_listed ? 1 : jobs.size()), {grid, kStageThreads}};
 }
 
 KernelPlan PlanDequantize(const DequantizeArguments& arguments) {
   const dim3 grid(CeilDiv(arguments.format.tiles, kDequantizeWarps),
                   CeilDiv(arguments.first_row % kPanelRows + arguments.rows, kPanelRows));
   return {DequantizeKernel(arguments.format.element), {grid, {kWarpSize, kDequantizeWarps}}};
+}
+
+KernelPlan PlanDeliver(const DeliverArguments& parcel) {
+  return {DeliverKernel(), {CeilDiv(parcel.vectors, kDeliverThreads), kDeliverThreads}};
 }
 
 KernelPlan PlanMix(const Mixture& mixture) {
@@ -138,15 +142,16 @@ void LoadKernels(const TileFormat& format) {
           "load a kernel");
   };
   load(StageKernel(1));
-  load(StageKernel(kMaxJobs));
+  load(StageKernel(kMaxCarriedJobs));
+  load(DeliverKernel());
   load(MixKernel());
   load(GeneralKernel(format.element));
   load(DequantizeKernel(format.element));
   if (!format.tuned) return;
   for (const Operand operand : {Operand::kF16, Operand::kBF16}) {
-    for (const BlockShape shape : kBlockShapes) {
-      const Kernel kernel = FindTensorCoreKernel(format, operand, shape);
-      if (kernel != nullptr) load(kernel, kMaxSlices * SliceBytes(shape));
+    for (const Variant variant : kVariants) {
+      const Kernel kernel = FindTensorCoreKernel(format, operand, variant);
+      if (kernel != nullptr) load(kernel, kMaxSlices * SliceBytes(variant.shape));
     }
   }
 }

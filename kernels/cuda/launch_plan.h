@@ -21,8 +21,9 @@ struct KernelPlan {
 };
 
 KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
-                    int multiprocessors);
-KernelPlan PlanStage(std::span<const StageJob> jobs);
+                    bool follows_parcel, int multiprocessors);
+KernelPlan PlanStage(std::span<const StageJob> jobs, bool are_listed);
+KernelPlan PlanDeliver(const DeliverArguments& parcel);
 KernelPlan PlanDequantize(const DequantizeArguments& arguments);
 KernelPlan PlanMix(const Mixture& mixture);
 

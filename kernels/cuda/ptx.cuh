@@ -37,6 +37,23 @@ __device__ inline void LoadOnce(const void* global, uint2& to) {
                : "l"(global));
 }
 
+// Past every cache, for what the host may be writing.
+__device__ inline uint4 LoadAfresh(const uint4* global) {
+  uint4 to{};
+  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+               : "l"(global)
+               : "memory");
+  return to;
+}
+
+// It wraps, so only differences mean anything.
+__device__ inline uint32_t Nanoseconds() {
+  uint32_t now = 0;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
+  return now;
+}
+
 // Hides how a global address was worked out. The compiler would otherwise save two registers by
 // working it out again in every turn of the loop.
 template <typename T>

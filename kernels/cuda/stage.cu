@@ -1,7 +1,7 @@
 // Brings input rows to a product: from host memory or from an earlier product, through any gate,
 // into the operand type and the matrix's column order. This kernel is also the upload.
 #include "kernels/cuda/floats.cuh"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/jobs.cuh"
 
 namespace qlinear::cuda {
 namespace {
@@ -82,13 +82,13 @@ __device__ void WriteSums(const StageJob& job, int row, int first, const Run& ru
 
 template <int kJobs>
 __global__ void __launch_bounds__(kStageThreads)
-    Stage(const __grid_constant__ std::array<StageJob, kJobs> jobs) {
+    Stage(const __grid_constant__ Jobs<StageJob, kJobs> jobs) {
   LetNextKernelStart();
-  const StageJob& job = jobs[blockIdx.z];
+  const StageJob job = BeginJob(jobs);
   const int row = static_cast<int>(blockIdx.y);
   const int block_first = static_cast<int>(blockIdx.x) * kStageColumns;
   const int first = block_first + static_cast<int>(threadIdx.x) * kRunLength;
-  if (row >= job.input.count || block_first >= job.padded_columns) return;
+  if (row >= job.input.count || block_first >= job.padded_columns) return EndWithoutWork(jobs);
   const int source_row = job.input.SourceRow(row);
   Moves moves;
   if (job.moves != nullptr) {
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kStageThreads)
 }  // namespace
 
 Kernel StageKernel(size_t jobs) {
-  return jobs == 1 ? AddressOf(Stage<1>) : AddressOf(Stage<kMaxJobs>);
+  return jobs == 1 ? AddressOf(Stage<1>) : AddressOf(Stage<kMaxCarriedJobs>);
 }
 
 }  // namespace qlinear::cuda

@@ -16,16 +16,17 @@ Kernel FirstOf(const auto& find) {
 }
 
 template <Element kElement, typename Pair, int kSpan, Records kRecords>
-Kernel ForShape(BlockShape shape) {
-  return FirstOf<kBlockShapes.size()>([&](auto index) {
-    constexpr BlockShape kShape = kBlockShapes[index()];
+Kernel ForVariant(Variant variant) {
+  return FirstOf<kVariants.size()>([&](auto index) {
+    constexpr Variant kVariant = kVariants[index()];
+    constexpr BlockShape kShape = kVariant.shape;
     using Sum = WarpSum<kElement, Pair, kSpan, kRecords, kShape.panels, kShape.batch_tiles>;
-    return shape == kShape ? AddressOf(TensorCoreGemv<Sum>) : nullptr;
+    return variant == kVariant ? AddressOf(TensorCoreGemv<Sum, kVariant.follows_parcel>) : nullptr;
   });
 }
 
 template <Element kElement, typename Pair>
-Kernel ForFormat(const TileFormat& format, BlockShape shape) {
+Kernel ForFormat(const TileFormat& format, Variant variant) {
   constexpr int kSpans = 5;
   constexpr int kKinds = static_cast<int>(Records::kAny) + 1;
   const Records records = KernelRecords(format);
@@ -34,7 +35,7 @@ Kernel ForFormat(const TileFormat& format, BlockShape shape) {
     constexpr auto kRecords = static_cast<Records>(index() % kKinds);
     if constexpr (HasKernel(kElement, kSpan, kRecords)) {
       if (KernelSpan(format) == kSpan && records == kRecords) {
-        return ForShape<kElement, Pair, kSpan, kRecords>(shape);
+        return ForVariant<kElement, Pair, kSpan, kRecords>(variant);
       }
     }
     return nullptr;
@@ -44,16 +45,16 @@ Kernel ForFormat(const TileFormat& format, BlockShape shape) {
 }  // namespace
 
 template <Element kElement>
-Kernel TensorCoreKernel(const TileFormat& format, Operand operand, BlockShape shape) {
+Kernel TensorCoreKernel(const TileFormat& format, Operand operand, Variant variant) {
   if constexpr (kElement != Element::kBF16) {
-    if (operand == Operand::kF16) return ForFormat<kElement, half2>(format, shape);
+    if (operand == Operand::kF16) return ForFormat<kElement, half2>(format, variant);
   }
   if constexpr (kElement != Element::kF16) {
-    if (operand != Operand::kF16) return ForFormat<kElement, nv_bfloat162>(format, shape);
+    if (operand != Operand::kF16) return ForFormat<kElement, nv_bfloat162>(format, variant);
   }
   return nullptr;
 }
 
-template Kernel TensorCoreKernel<Element::QLINEAR_ELEMENT>(const TileFormat&, Operand, BlockShape);
+template Kernel TensorCoreKernel<Element::QLINEAR_ELEMENT>(const TileFormat&, Operand, Variant);
 
 }  // namespace qlinear::cuda

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/jobs.cuh"
 #include "kernels/cuda/warp_sum.cuh"
 
 namespace qlinear::cuda {
@@ -28,7 +29,7 @@ __device__ float SumPairwise(const float* values, unsigned count) {
 }
 
 // Block: (kWarpSize, at most as many warps as slices). Shared memory: SliceBytes for each slice.
-template <typename Sum>
+template <typename Sum, bool kFollowsParcel>
 __global__ void __maxnreg__(Sum::kRegisters)
     TensorCoreGemv(const __grid_constant__ GemvArguments arguments) {
   constexpr BlockShape kShape = Sum::kShape;
@@ -37,23 +38,28 @@ __global__ void __maxnreg__(Sum::kRegisters)
   constexpr unsigned kSliceFloats = SliceBytes(kShape) / sizeof(float);
   extern __shared__ __align__(16) float slice_sums[];
   __shared__ Epilogue epilogues[kOperandRows * kRows];
+  __shared__ Finish finish;  // For a listed job: the loop has no registers to spare.
 
-  LetNextKernelStart();
-  const GemvJob& job = arguments.jobs[blockIdx.z];
+  const GemvJob& job = BeginJob<kFollowsParcel>(arguments.jobs);
   const unsigned first_row = blockIdx.y * kRows;
   const unsigned first_operand_row = blockIdx.x * kOperandRows;
   // The grid fits the largest job of the launch. A lone job need not wait for the answer.
-  if (gridDim.z > 1 && (first_row >= job.matrix.rows || first_operand_row >= job.operand_rows))
+  if ((kFollowsParcel || gridDim.z > 1) &&
+      (first_row >= job.matrix.rows || first_operand_row >= job.operand_rows)) {
+    if (kFollowsParcel) EndWithoutWork(arguments.jobs);
     return;
+  }
 
   // The weights depend on no earlier kernel, so they can be on their way while one finishes.
   Sum sum(arguments.format, job.matrix);
   unsigned slice = threadIdx.y;
   unsigned tile = slice;
   sum.FetchWeights(tile);
+  if (kFollowsParcel && threadIdx.x == 0 && threadIdx.y == 0) finish = Finish(job);
   WaitForPreviousKernel();
   sum.FindInput(job);
   sum.FetchInput(tile);
+  if (kFollowsParcel && WereDropped(arguments.jobs)) return;
 
   const unsigned thread = threadIdx.y * kWarpSize + threadIdx.x;
   const unsigned threads = blockDim.y * kWarpSize;
@@ -87,7 +93,8 @@ __global__ void __maxnreg__(Sum::kRegisters)
   for (unsigned i = thread; i < outputs; i += threads) {
     const Epilogue epilogue = epilogues[i];
     const float* sums = slice_sums + (i / kRows << is_split) * SumPitch(kShape) + i % kRows;
-    epilogue.Write(job, SumPairwise<kSliceFloats, kMaxSlices>(sums, slices));
+    epilogue.Write(kFollowsParcel ? finish : Finish(job),
+                   SumPairwise<kSliceFloats, kMaxSlices>(sums, slices));
   }
 }
 

@@ -19,6 +19,16 @@ struct BlockShape {
 inline constexpr int kBatchTile = 8;
 inline constexpr std::array<BlockShape, 3> kBlockShapes{{{1, 1}, {1, 2}, {2, 2}}};
 
+struct Variant {
+  BlockShape shape;
+  // Its jobs may be listed or dropped. That costs 1 to 4%, so the others do without.
+  bool follows_parcel = false;
+
+  bool operator==(const Variant&) const = default;
+};
+inline constexpr std::array<Variant, 4> kVariants{
+    {{kBlockShapes[0]}, {kBlockShapes[1]}, {kBlockShapes[2]}, {kBlockShapes[0], true}}};
+
 inline constexpr int kMaxSlices = 32;
 
 // What a kernel knows of its records when it is compiled. Working their layout out as it runs costs

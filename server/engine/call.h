@@ -62,6 +62,11 @@ class Call {
   // Called once, on any thread. The engine does not touch the call afterwards.
   virtual void Finish(absl::Status status) = 0;
 
+  absl::Status StillWanted(Time now) const {
+    if (now >= deadline) return absl::DeadlineExceededError("the deadline passed in the queue");
+    return Cancelled() ? absl::CancelledError("the call was cancelled") : absl::OkStatus();
+  }
+
   bool has_decode_size() const {
     return IsDecodeSize(rows, rows * (operation.input_bytes() + operation.reply_bytes()));
   }

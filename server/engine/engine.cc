@@ -13,12 +13,6 @@ using namespace std::chrono_literals;
 
 using Answer = FairQueue::Answer;
 
-absl::Status StillWanted(const Call& call, Time now) {
-  if (now >= call.deadline) return absl::DeadlineExceededError("the deadline passed in the queue");
-  if (call.Cancelled()) return absl::CancelledError("the call was cancelled");
-  return absl::OkStatus();
-}
-
 absl::Status QueueIsFull(size_t limit) {
   return absl::ResourceExhaustedError(fmt::format("the queue is at its limit of {} calls", limit));
 }
@@ -37,17 +31,21 @@ Engine::Engine(Backend& backend, EngineOptions options)
     flights_.push_back(std::make_unique<Flight>(backend, lane));
     FreeFlights(lane.priority).push_back(flights_.back().get());
   }
+  if (flights_.front()->lane().early() == nullptr) options_.early_patience = {};
 }
 
-Engine::~Engine() = default;
+// A guess may still be on the device.
+Engine::~Engine() {
+  early_.Meet({}, /*will_poll=*/false);
+  while (needs_polling()) Poll();
+}
 
 void Engine::Submit(std::span<Call* const> calls, bool will_poll) {
   const Time now = Clock::now();
+  for (Call* call : calls) call->submitted = now;
+  if (launches_early() && early_.Meet(calls, will_poll)) return;
   absl::InlinedVector<Call*, 16> decode_calls;
-  for (Call* call : calls) {
-    call->submitted = now;
-    IsBulk(*call) ? SubmitBulk(*call) : decode_calls.push_back(call);
-  }
+  for (Call* call : calls) IsBulk(*call) ? SubmitBulk(*call) : decode_calls.push_back(call);
 
   absl::InlinedVector<Flight*, 8> boarded;
   Lock lock(mutex_);
@@ -75,9 +73,7 @@ bool Engine::IsBulk(const Call& call) const {
 void Engine::Dispatch(Flight& flight, bool will_poll) {
   if (will_poll && flight.is_quick()) {
     Launch(flight);
-    ++polled_flights_;
-    flight.polled = true;
-    return;
+    return Watch(flight);
   }
   decode_workers_.Post([this, &flight] {
     for (bool more = true; more;) {
@@ -90,14 +86,41 @@ void Engine::Dispatch(Flight& flight, bool will_poll) {
   });
 }
 
+void Engine::Watch(Flight& flight) {
+  ++polled_flights_;
+  flight.polled = true;
+}
+
+Flight* Engine::Lend() {
+  const Lock lock(mutex_);
+  for (const Priority priority : {Priority::kExpress, Priority::kDecode}) {
+    std::vector<Flight*>& free = FreeFlights(priority);
+    if (free.empty()) continue;
+    Flight* flight = free.back();
+    free.pop_back();
+    return flight;
+  }
+  return nullptr;
+}
+
+void Engine::TakeBack(Flight& flight) {
+  if (!flight.empty()) {
+    const Lock lock(mutex_);
+    ++flight.passes().front().segments().front().call->share->open_decode_calls;
+  }
+  Watch(flight);
+}
+
 bool Engine::Poll() {
   if (!needs_polling()) return false;
   Flight* flight = ClaimLanded();
   if (flight != nullptr) {
-    if (Advance(*flight)) Dispatch(*flight, /*will_poll=*/true);
+    if (early_.MustRepeat(*flight) || Advance(*flight)) Dispatch(*flight, /*will_poll=*/true);
     --polled_flights_;
   }
-  return FinishSome() || flight != nullptr;
+  if (FinishSome() || flight != nullptr) return true;
+  early_.Poll();  // Not before the replies have left.
+  return false;
 }
 
 // The search goes round, so that no lane waits for busier ones.
@@ -163,7 +186,7 @@ bool Engine::Refill(Flight& flight) {
 Answer Engine::Board(Call& call, Flight& flight, Time now) {
   if (flight.priority() == Priority::kExpress && call.share->open_decode_calls > 1)
     return Answer::kNotThisCaller;
-  if (absl::Status status = StillWanted(call, now); !status.ok()) {
+  if (absl::Status status = call.StillWanted(now); !status.ok()) {
     Retire({.call = &call, .status = std::move(status)});
   } else if (!flight.Board({&call, 0, call.rows})) {
     return Answer::kNotThisCall;
@@ -205,7 +228,7 @@ absl::Status Engine::RunInPieces(Call& call, Flight& flight) {
   }
   absl::Status status;
   for (int row = 0; row < call.rows && status.ok(); row += piece) {
-    status = StillWanted(call, Clock::now());
+    status = call.StillWanted(Clock::now());
     if (!status.ok()) break;
     flight.Clear();
     flight.Board({&call, row, std::min(piece, call.rows - row)});

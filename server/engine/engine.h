@@ -26,6 +26,7 @@
 #include "base/thread_pool.h"
 #include "kernels/backend.h"
 #include "server/engine/call.h"
+#include "server/engine/early_launch.h"
 #include "server/engine/fair_queue.h"
 #include "server/engine/flight.h"
 
@@ -39,8 +40,11 @@ struct EngineOptions {
   size_t max_queued_calls = 4096;
   // Device work that takes longer has hung.
   Duration hang_timeout = std::chrono::seconds(20);
+  // How long a guess waits for its call. With 0, nothing is launched early.
+  Duration early_patience = kEarlyPatience;
 
-  // Both are called on any thread.
+  // All are called on any thread.
+  std::function<void(EarlyOutcome)> on_early_launch = [](EarlyOutcome) {};
   std::function<void(const PassReport&)> on_pass = [](const PassReport&) {};
   // Called once, when the device has failed for good. Every call fails with UNAVAILABLE from then
   // on.
@@ -59,7 +63,9 @@ class Engine {
   // Finishes calls whose device work is done. True if there was anything to do.
   bool Poll();
   // While this is true, some thread must keep calling Poll.
-  bool needs_polling() const { return polled_flights_ > 0 || finished_count_ > 0; }
+  bool needs_polling() const {
+    return early_.needs_polling() || polled_flights_ > 0 || finished_count_ > 0;
+  }
 
   // For device work that is no call. On a worker, `launch` gets an empty bulk lane. `collect` is
   // called once that has finished or failed, and before it is used again.
@@ -74,6 +80,13 @@ class Engine {
   int queued_calls() const;
 
  private:
+  friend class EarlyLaunch;
+  // Null if no decode lane is free.
+  Flight* Lend();
+  // It is on the device, with one call or none.
+  void TakeBack(Flight& flight);
+
+  bool launches_early() const { return options_.early_patience > Duration(); }
   bool IsBulk(const Call& call) const;
   void SubmitBulk(Call& call);
   void RunNextBulkCall();
@@ -81,6 +94,7 @@ class Engine {
   void WithBulkFlight(absl::FunctionRef<void(Flight&)> work);
 
   void Dispatch(Flight& flight, bool will_poll);
+  void Watch(Flight& flight);
   Flight* ClaimLanded();
   bool FinishSome();
   bool Advance(Flight& flight);
@@ -111,6 +125,8 @@ class Engine {
   FairQueue decode_queue_ ABSL_GUARDED_BY(mutex_){&Share::decode};
   FairQueue bulk_queue_ ABSL_GUARDED_BY(mutex_){&Share::bulk};
   std::deque<Segment> finished_ ABSL_GUARDED_BY(mutex_);  // Their calls have not been told yet.
+
+  EarlyLaunch early_{*this, options_.early_patience};
 
   // Last, so that they stop first.
   ThreadPool decode_workers_;

@@ -39,16 +39,23 @@ Pass* Flight::OpenPass(const Operation& operation) {
   return &passes_[pass_count_++];
 }
 
-void Flight::Launch() {
-  for (Pass& pass : passes()) pass.AddSteps();
-  lane_->Run(steps_);
+const Steps& Flight::Lower(bool is_early) {
+  FreeMemory();
+  for (std::vector<Product>& products : steps_.stages) products.clear();
+  steps_.mixtures.clear();
+  for (Pass& pass : passes()) pass.AddSteps(is_early);
+  steps_.input = pass_count_ == 1 ? passes_.front().input() : InputRows();
+  return steps_;
+}
+
+void Flight::FreeMemory() {
+  lane_->shared().Reset();
+  lane_->scratch().Reset();
 }
 
 void Flight::Clear() {
-  lane_->shared().Reset();
-  lane_->scratch().Reset();
-  for (std::vector<Product>& products : steps_.stages) products.clear();
-  steps_.mixtures.clear();
+  FreeMemory();
+  guessed_model.reset();
   for (Pass& pass : passes()) pass.Clear();
   rows_ = 0;
   bytes_ = multiply_adds_ = 0;

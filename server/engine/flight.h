@@ -33,12 +33,17 @@ class Flight {
   // Whether Launch returns at once.
   bool is_quick() const { return backend_.ReturnsQuickly(multiply_adds_); }
 
-  void Launch();
+  void Launch() { lane_->Run(Lower(/*is_early=*/false)); }
+  // In place of Launch, for a guess and then for its call. See EarlyLane.
+  bool Expect() { return lane_->early()->Expect(Lower(/*is_early=*/true)); }
+  bool Deliver() { return lane_->early()->Deliver(Lower(/*is_early=*/true)); }
   // Frees the lane's memory too.
   void Clear();
 
   Time launched;
   absl::Status status;
+  bool was_launched_early = false;
+  ModelHandle guessed_model;         // Kernels that were called off may still read its weights.
   std::atomic<bool> polled = false;  // It then belongs to the thread that finds it landed.
 
  private:
@@ -48,6 +53,8 @@ class Flight {
   // Each gives null if there is no room.
   Pass* FindPass(const Operation& operation, int rows);
   Pass* OpenPass(const Operation& operation);
+  const Steps& Lower(bool is_early);
+  void FreeMemory();
 
   const Backend& backend_;
   std::unique_ptr<Lane> lane_;

@@ -43,12 +43,12 @@ void Pass::Add(const Segment& segment) {
 void Pass::Clear() {
   segments_.clear();
   rows_ = 0;
-  weight_bytes_ = 0;
 }
 
-void Pass::AddSteps() {
-  const bool in_place = segments_.size() == 1 && segments_.front().call->is_pinned;
-  PlaceInput(in_place);
+void Pass::AddSteps(bool is_early) {
+  const bool in_place = !is_early && segments_.size() == 1 && segments_.front().call->is_pinned;
+  weight_bytes_ = 0;
+  PlaceInput(in_place, is_early);
   const Operation& operation = this->operation();
   outputs_.clear();
   for (size_t i = 0; i < operation.out_features.size(); ++i) {
@@ -59,7 +59,7 @@ void Pass::AddSteps() {
   operation.lower(*this);
 }
 
-void Pass::PlaceInput(bool in_place) {
+void Pass::PlaceInput(bool in_place, bool is_early) {
   const Operation& operation = this->operation();
   const int64_t row_bytes = operation.input_bytes();
   const auto first_row_of = [&](const Segment& segment) {
@@ -78,9 +78,8 @@ void Pass::PlaceInput(bool in_place) {
   }
 
   const int64_t size = SizeOf(input_.type);
-  const bool is_aligned = input_.pitch == operation.in_features &&
-                          reinterpret_cast<intptr_t>(input_.data) % (kInputAlignment * size) == 0;
-  if (in_place && is_aligned) return;
+  const bool is_aligned = reinterpret_cast<intptr_t>(input_.data) % (kInputAlignment * size) == 0;
+  if (input_.pitch == operation.in_features && (is_early || (in_place && is_aligned))) return;
   uint8_t* to = lane_.shared().Take(rows_ * size * input_.pitch);
   input_.data = to;
   for (const Segment& segment : segments_) {

@@ -48,14 +48,15 @@ class Pass {
   // For its flight, in this order.
 
   void Add(const Segment& segment);
-  void AddSteps();
+  // Work that is launched early gets a copy of the input, and writes only to its lane.
+  void AddSteps(bool is_early);
   // Once the lane has finished. Fails a segment whose finite input gave a result that is not.
   void Collect();
   PassReport Report() const;
   void Clear();
 
  private:
-  void PlaceInput(bool in_place);
+  void PlaceInput(bool in_place, bool is_early);
 
   Lane& lane_;
   Steps& steps_;

@@ -132,6 +132,11 @@ struct Metrics::State {
   Family<Histogram>& calls = DefineHistogram("qlinear_batch_calls", "Calls that shared one pass.");
   Family<Counter>& weight_bytes =
       DefineCounter("qlinear_weight_read_bytes_total", "The size of the weights that passes read.");
+  Family<Counter>& early = DefineCounter("qlinear_early_launches_total",
+                                         "Calls that were launched before they came, as guessed.");
+  std::array<Counter*, 3> by_outcome{&early.Add({{"outcome", "used"}}),
+                                     &early.Add({{"outcome", "wrong"}}),
+                                     &early.Add({{"outcome", "expired"}})};
 
   Mutex mutex;
   std::map<std::string, ModelSeries, std::less<>> by_model ABSL_GUARDED_BY(mutex);
@@ -150,6 +155,10 @@ Metrics::Metrics(const Backend& backend, Shard shard) : state_(std::make_unique<
 }
 
 Metrics::~Metrics() = default;
+
+void Metrics::Record(EarlyOutcome outcome) {
+  state_->by_outcome[static_cast<size_t>(outcome)]->Increment();
+}
 
 void Metrics::Record(const CallReport& call) {
   const auto labels = [&] {

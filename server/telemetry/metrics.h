@@ -54,6 +54,7 @@ class Metrics {
 
   void Record(const CallReport& call);
   void Record(const PassReport& pass);
+  void Record(EarlyOutcome outcome);
   // Records the mean wait of the client that has waited longest since the last time.
   void RankClients();
 

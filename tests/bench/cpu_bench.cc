@@ -72,7 +72,7 @@ class Work {
   void RunLayer() {
     const Product product{up_[turn_ % up_.size()].get(), Input(0, problem_.m),
                           NewOutput(problem_.m, problem_.n)};
-    lane_->Multiply({&product, 1});
+    lane_->Run({.stages = {std::vector{product}}});
   }
 
   void RunExperts() {
@@ -93,8 +93,7 @@ class Work {
         second.push_back({down_[expert].get(), gated, NewOutput(1, problem_.k)});
       }
     }
-    lane_->Multiply(first);
-    lane_->Multiply(second);
+    lane_->Run({.stages = {std::move(first), std::move(second)}});
   }
 
   CpuProblem problem_;

@@ -196,7 +196,9 @@ class KernelBench {
       stage.input.count = m;
       for (const bool overlap : {false, true}) {
         time("", m, overlap, [&](int64_t copy) {
-          lane_.LaunchGemv(layout.format, stage.operand, std::array{job(copy)}, overlap);
+          cuda::Jobs<cuda::GemvJob> jobs{.carried = {job(copy)}};
+          lane_.launcher().Launch({&layout.format, stage.operand, std::span(jobs.carried).first(1)},
+                                  jobs, overlap);
         });
       }
       if (format.spec.element == kF16) {
@@ -208,10 +210,9 @@ class KernelBench {
       if (format.name == "int4_g128" || format.spec.act_order) {
         time(":staged", m, true, [&](int64_t copy) {
           lane_.scratch().Reset();
-          lane_.Multiply(
-              std::array{Product{&copies[copy],
-                                 {.data = x.get(), .count = m, .pitch = stage.padded_columns},
-                                 {y.get(), n}}});
+          const InputRows input{.data = x.get(), .count = m, .pitch = stage.padded_columns};
+          const Product product{&copies[copy], input, {y.get(), n}};
+          lane_.Run({.stages = {std::vector{product}}});
         });
       }
     }

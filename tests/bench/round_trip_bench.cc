@@ -58,6 +58,27 @@ v1::DequantizeRequest SquareWeights() {
   return request;
 }
 
+// Unless `stray_every` is 0, one call in so many is out of order, and only those are timed.
+LoadResult TimeWithPauses(Client& client, const std::vector<v1::Call>& calls, size_t stray_every,
+                          Duration duration) {
+  LoadResult result{.seconds = InSeconds(duration)};
+  const Time start = Clock::now() + duration / 2;
+  for (size_t turn = 0; Clock::now() < start + duration || result.microseconds.empty(); ++turn) {
+    for (const Time until = Clock::now() + 30us; Clock::now() < until;) {
+    }
+    const bool strays = stray_every > 0 && turn % stray_every == 0;
+    const v1::Call& call = calls[(turn + (strays ? calls.size() / 2 : 0)) % calls.size()];
+    const Time began = Clock::now();
+    ThrowIfError(call.has_gemv() ? client.Gemv(call.gemv()).status()
+                                 : client.FeedForward(call.feed_forward()).status());
+    if (began >= start && (strays || stray_every == 0))
+      result.microseconds.push_back(1e6 * InSeconds(Clock::now() - began));
+  }
+  std::ranges::sort(result.microseconds);
+  result.in_time = std::ssize(result.microseconds);
+  return result;
+}
+
 class RoundTripBench {
  public:
   explicit RoundTripBench(Options options) : options_(std::move(options)) {
@@ -91,6 +112,7 @@ class RoundTripBench {
                    server_->Metric("qlinear_resident_memory_bytes") / kMiB);
     }
     MeasureSharedMemory(decode);
+    MeasureWithPauses(decode);
     MeasureFairness(decode);
     MeasureBesideBareGrpc();
     MeasureProtocols(decode);
@@ -179,6 +201,26 @@ class RoundTripBench {
     MeasureEach(name, [&] {
       ThrowIfError(client.GemvInPlace(calls[turn++ % calls.size()].gemv(), x.bytes).status());
     });
+  }
+
+  // As a frontend calls, with work of its own in between.
+  void MeasureWithPauses(const std::vector<v1::Call>& decode) {
+    const auto measure = [&](const std::string& name, const ClientOptions& options,
+                             const std::vector<v1::Call>& calls, size_t stray_every = 0) {
+      Report(name, [&] {
+        Client client(options);
+        return TimeWithPauses(client, calls, stray_every, FromSeconds(options_.seconds));
+      });
+    };
+    measure("stream, paused, M=1", client_, decode);
+    measure("shared memory, paused, M=1", shared_, decode);
+    measure("shared memory, paused, M=4", shared_, Calls(listing_.layers(), "square", 4));
+    measure("shared memory, paused, MLP", shared_, Calls(listing_.blocks(), "llama", 1));
+    for (const int m : {1, 4}) {
+      measure(fmt::format("shared memory, paused, experts, {}", m), shared_,
+              Calls(listing_.blocks(), "qwen", m, 64));
+    }
+    measure("shared memory, paused, unforeseen", shared_, decode, 101);
   }
 
   void MeasureFairness(const std::vector<v1::Call>& decode) const {

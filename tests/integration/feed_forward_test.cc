@@ -191,6 +191,27 @@ TEST_P(FeedForwardTest, ConcurrentCallersAreMergedAndKeepTheirBits) {
   EXPECT_LT(server.Metric("qlinear_batch_calls_count"), 2 * kCallers - 10);
 }
 
+// A GPU's server launches most of these before they come.
+TEST_P(FeedForwardTest, CallsInAndOutOfOrderKeepTheirBits) {
+  const ServerProcess server(WriteBlocks(6));
+  Client client(server.options());
+  std::vector<std::pair<v1::FeedForwardRequest, std::string>> calls;
+  for (RandomBlock& block : blocks_) {
+    v1::FeedForwardRequest request = block.Request(1 + std::ssize(calls) % 4);
+    std::string y = client.FeedForward(request).value().output().data();
+    calls.emplace_back(std::move(request), std::move(y));
+  }
+  for (size_t first = 0; first < calls.size(); ++first) {
+    for (size_t turn = 1; turn <= (on_gpu() ? 3000 : 100); ++turn) {
+      if (turn % 700 == 0) std::this_thread::sleep_for(3ms);
+      const auto& [request, y] = calls[(first + (turn % 97 == 0 ? 1 : 0)) % calls.size()];
+      ASSERT_TRUE(client.FeedForward(request).value().output().data() == y) << first << ' ' << turn;
+    }
+  }
+  for (const char* outcome : {"used", "wrong"})
+    EXPECT_EQ(server.Metric("qlinear_early_launches_total", outcome) > 0, on_gpu()) << outcome;
+}
+
 TEST_P(FeedForwardTest, TheIntermediateMayPassTheRangeOfF16) {
   const TempDir folder;
   CheckpointWriter writer;

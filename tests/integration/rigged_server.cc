@@ -15,10 +15,11 @@ namespace {
 RiggedBackend::Rig RigFrom(const std::filesystem::path& folder) {
   const auto asked = [folder](const char* name) { return std::filesystem::exists(folder / name); };
   return {
-      .before_multiply =
+      .before_run =
           [=](Lane& lane) {
             if (asked("fault")) Fail(Code::kUnavailable, "a rigged fault");
-            if (asked("illegal-access")) lane.Mix({.rows = 1, .columns = 1, .terms_per_row = 1});
+            if (asked("illegal-access"))
+              lane.Run({.mixtures = {{.rows = 1, .columns = 1, .terms_per_row = 1}}});
           },
       .may_finish = [=] { return !asked("hold-lanes"); },
       .before_upload =

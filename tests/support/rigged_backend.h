@@ -14,10 +14,11 @@ class RiggedBackend final : public Backend {
  public:
   // All are called on any thread, and may throw.
   struct Rig {
-    std::function<void(Lane&)> before_multiply = [](Lane&) {};
+    std::function<void(Lane&)> before_run = [](Lane&) {};
     std::function<bool()> may_finish = [] { return true; };
     std::function<void()> before_upload = [] {};
     std::function<void(MemoryUse&)> on_memory = [](MemoryUse&) {};
+    bool launches_early = false;  // The CPU then pretends to.
   };
 
   RiggedBackend(std::unique_ptr<Backend> real, Rig rig)
@@ -48,17 +49,43 @@ class RiggedBackend final : public Backend {
   std::shared_ptr<void> Pin(std::span<uint8_t> memory) override { return real_->Pin(memory); }
 
  private:
+  class PretendedEarlyLane final : public EarlyLane {
+   public:
+    explicit PretendedEarlyLane(Lane& lane) : lane_(lane) {}
+
+    bool Expect(const Steps& /*guess*/) override {
+      expected_ = Clock::now();
+      return true;
+    }
+    void LaunchNext() override {}
+    bool Deliver(const Steps& steps) override {
+      gave_up_ = Clock::now() - expected_ > 10 * kEarlyPatience;
+      if (!gave_up_) lane_.Run(steps);
+      return true;
+    }
+    void CallOff() override {}
+    bool GaveUp() const override { return gave_up_; }
+
+   private:
+    Lane& lane_;
+    Time expected_;
+    bool gave_up_ = false;
+  };
+
   class RiggedLane final : public Lane {
    public:
     RiggedLane(std::unique_ptr<Lane> real, const Rig& rig) : real_(std::move(real)), rig_(rig) {}
 
     Arena& shared() override { return real_->shared(); }
     Arena& scratch() override { return real_->scratch(); }
-    void Multiply(std::span<const Product> products) override {
-      rig_.before_multiply(*real_);
-      real_->Multiply(products);
+    EarlyLane* early() override {
+      if (!rig_.launches_early) return nullptr;
+      return real_->early() != nullptr ? real_->early() : &pretended_;
     }
-    void Mix(const Mixture& mixture) override { real_->Mix(mixture); }
+    void Run(const Steps& steps) override {
+      rig_.before_run(*real_);
+      real_->Run(steps);
+    }
     void Dequantize(const Weights& weights, int first_row, int rows, FloatType type,
                     uint8_t* output) override {
       real_->Dequantize(weights, first_row, rows, type, output);
@@ -68,6 +95,7 @@ class RiggedBackend final : public Backend {
    private:
     std::unique_ptr<Lane> real_;
     const Rig& rig_;
+    PretendedEarlyLane pretended_{*real_};
   };
 
   std::unique_ptr<Backend> real_;

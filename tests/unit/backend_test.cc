@@ -105,7 +105,7 @@ class BackendTest : public DeviceTest {
            {lane_->shared().Take(int64_t{count} * rows * SizeOf(output)), rows, output},
            activation});
     }
-    lane_->Multiply(products);
+    lane_->Run({.stages = {products}, .input = products.front().input});
     Wait();
     std::vector<std::string> results;
     results.reserve(products.size());
@@ -275,7 +275,7 @@ std::vector<MatrixSpec> TunedSpecs(Element element) {
   return specs;
 }
 
-// On an H100, these batches take the three shapes of block.
+// On an H100, these batches take the three shapes of block, and so many products are listed.
 TEST_P(BackendTest, EachCompiledKernelGivesTheSameRightBits) {
   Random random(1);
   for (int index = 0; index < kElementCount; ++index) {
@@ -297,6 +297,8 @@ TEST_P(BackendTest, EachCompiledKernelGivesTheSameRightBits) {
         }
         const std::string first = MultiplyRows({weights.get()}, input, 0, 1).front();
         ASSERT_TRUE(whole.starts_with(first));
+        const std::vector<const Weights*> listed(on_gpu() ? 17 : 1, weights.get());
+        ASSERT_TRUE(whole.starts_with(MultiplyRows(listed, input, 0, 5).back()));
         Values x = input.Exact();
         x.resize(spec.columns);
         ASSERT_LE(

@@ -64,7 +64,7 @@ class EngineTest : public DeviceTest {
       if (const Code code = next_failure_.exchange(Code::kOk); code != Code::kOk)
         Fail(code, "rigged");
     };
-    backend_.emplace(NewBackend(), RiggedBackend::Rig{.before_multiply = throw_once,
+    backend_.emplace(NewBackend(), RiggedBackend::Rig{.before_run = throw_once,
                                                       .may_finish = [this] { return !held_; }});
     model_ = LoadModel({.path = ModelOf("gptq_4bit_gated_mlp")}, *backend_);
     Start({.lanes = 1});
