@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25...4.4)
 if(SKBUILD AND NOT CMAKE_TOOLCHAIN_FILE)
   include(toolchain/pip.cmake)
 endif()
-project(qlinear VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A gRPC server for quantized linear layers")
+project(qlinear VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "A gRPC server for quantized linear layers")
 
 include(CMakeDependentOption)
 option(QLINEAR_SERVER "Build the server too, and not only the client" ON)

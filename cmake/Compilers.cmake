@@ -45,6 +45,8 @@ if(QLINEAR_CUDA AND CMAKE_CUDA_COMPILER)
     # Machine code runs on all GPUs of its major version. Newer ones compile the last one's PTX.
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100-real 120)
   endif()
+  # Hopper's GEMM needs instructions that no later GPU has.
+  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^90a?(-real)?$" 90a-real)
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_EXTENSIONS OFF)
   enable_language(CUDA)

@@ -26,7 +26,7 @@ class Weights {
   const MatrixLayout& layout() const { return layout_; }
 
   // The most scratch memory that one input row of a product takes.
-  int64_t ScratchPerRow() const { return (int64_t{layout_.format.padded_columns()} + 1) * 5; }
+  int64_t ScratchPerRow() const { return (int64_t{layout_.format.padded_columns()} + 1) * 7; }
 
  private:
   MatrixLayout layout_;
@@ -45,7 +45,9 @@ struct Product {
 struct Steps {
   std::array<std::vector<Product>, 2> stages;
   std::vector<Mixture> mixtures;
-  InputRows input;  // All of the first stage's rows, if they are one pass's.
+  // These two are empty unless the steps are one pass's.
+  InputRows input;                     // All of the first stage's rows.
+  std::span<const std::byte> routing;  // All picks and terms, in the shared arena.
 };
 
 // The most memory that a product takes from each of a lane's arenas, whatever its rows.
@@ -105,8 +107,13 @@ class Lane {
 enum class Priority : uint8_t { kExpress, kDecode, kBulk };
 
 struct LaneOptions {
-  int64_t bytes = 0;  // Of each arena.
+  // Experts keep far more on the device than their input and output take.
+  static constexpr int kScratchPerByte = 4;
+
+  int64_t bytes = 0;  // Of the shared arena.
   Priority priority = Priority::kBulk;
+
+  int64_t scratch_bytes() const { return kScratchPerByte * bytes; }
 };
 
 struct MemoryUse {
@@ -125,6 +132,8 @@ class Backend {
   virtual TileOrder tile_order() const = 0;
   // Whether a lane returns at once from work of this many multiply-adds.
   virtual bool ReturnsQuickly(int64_t multiply_adds) const = 0;
+  // So many rows cost little more than one does.
+  virtual int rows_per_pass() const = 0;
   // Of the whole device, other processes included.
   virtual MemoryUse memory() const = 0;
 

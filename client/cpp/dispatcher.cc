@@ -82,12 +82,13 @@ bool Dispatcher::IsShared(std::span<const uint8_t> bytes) {
   });
 }
 
-int64_t Dispatcher::MaxRows(Part part) {
+std::optional<int64_t> Dispatcher::MaxSharedRows(Part part) {
   const Lock lock(mutex_);
   GuessReplyWidth(part);
   const bool shares = std::ranges::any_of(
       routes_, [](const auto& entry) { return entry.second.rings() != nullptr; });
-  return shares ? std::max<int64_t>(shm::Rings::MaxRows(part), 1) : kMaxRows;
+  if (!shares) return std::nullopt;
+  return std::max<int64_t>(shm::Rings::MaxRows(part), 1);
 }
 
 void Dispatcher::Send(Replicas& replicas, Part part, ReplyHandler done) {

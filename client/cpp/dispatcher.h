@@ -25,8 +25,8 @@ class Dispatcher {
   // In shared memory, if there is one server and it has room.
   Buffer NewBuffer(size_t bytes);
   bool IsShared(std::span<const uint8_t> bytes);
-  // As many rows of that call as the transports that are in use take at once.
-  int64_t MaxRows(Part part);
+  // As many rows of that call as shared memory takes at once. Empty where none is in use.
+  std::optional<int64_t> MaxSharedRows(Part part);
 
   // These call `done` once, in a step of the pump.
   //

@@ -14,6 +14,10 @@ namespace {
 constexpr int64_t kMaxMessageBytes = 32 * kMiB;
 // A long call goes as short ones, so that the network, the server and the device all work at once.
 constexpr int64_t kPieceBytes = 256 * kKiB;
+// These fill the GPU's widest blocks. Over gRPC, where moving rows takes far longer than
+// multiplying them, smaller pieces measure faster.
+constexpr int64_t kSharedPieceRows = 128;
+constexpr int64_t kPieceRows = 32;
 constexpr int kPiecesAtOnce = 8;
 
 absl::Status CheckText(const v1::Call& call, const ClientOptions& options) {
@@ -117,10 +121,12 @@ void Job::SendRows() {
   int64_t piece = rows;
   if (rows > 1) {
     piece = std::clamp<int64_t>(rows_in(kMaxMessageBytes), 1, max_rows_);
-    if (rows > kMaxDecodeRows) piece = std::min(piece, fleet_.dispatcher.MaxRows(whole_));
+    const std::optional<int64_t> shared =
+        rows > kMaxDecodeRows ? fleet_.dispatcher.MaxSharedRows(whole_) : std::nullopt;
+    piece = std::min(piece, shared.value_or(piece));
     if (is_pipelined_) {
-      const int64_t steps = std::max<int64_t>(rows_in(kPieceBytes) / kMaxDecodeRows, 2);
-      piece = std::min(piece, steps * kMaxDecodeRows);
+      const int64_t least = shared ? kSharedPieceRows : kPieceRows;
+      piece = std::min(piece, std::max<int64_t>(rows_in(kPieceBytes) / least, 1) * least);
     }
   }
   if (piece < rows)

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/decode_size.h"
 #include "base/machine.h"
 #include "base/thread_pool.h"
 #include "kernels/cpu/panel.h"
@@ -98,10 +99,12 @@ void MultiplyPanels(const Product& product, const float* staged, int first_panel
 
 class CpuLane final : public Lane {
  public:
-  CpuLane(ThreadPool& pool, int64_t bytes)
-      : pool_(pool), memory_(std::make_unique_for_overwrite<uint8_t[]>(2 * bytes)) {
-    shared_ = Arena({memory_.get(), static_cast<size_t>(bytes)});
-    scratch_ = Arena({memory_.get() + bytes, static_cast<size_t>(bytes)});
+  CpuLane(ThreadPool& pool, LaneOptions options)
+      : pool_(pool),
+        memory_(
+            std::make_unique_for_overwrite<uint8_t[]>(options.bytes + options.scratch_bytes())) {
+    shared_ = Arena({memory_.get(), static_cast<size_t>(options.bytes)});
+    scratch_ = Arena({memory_.get() + options.bytes, static_cast<size_t>(options.scratch_bytes())});
   }
 
   void Run(const Steps& steps) override {
@@ -192,6 +195,7 @@ class CpuBackend final : public Backend {
     return fmt::format("{} threads, {}", threads_, InstructionSet());
   }
   TileOrder tile_order() const override { return TileOrder::kSimd; }
+  int rows_per_pass() const override { return kMaxDecodeRows; }
   bool ReturnsQuickly(int64_t multiply_adds) const override {
     return multiply_adds <= kMultiplyAddsPerTask;
   }
@@ -206,7 +210,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Lane> NewLane(LaneOptions options) override {
-    return std::make_unique<CpuLane>(helpers_, options.bytes);
+    return std::make_unique<CpuLane>(helpers_, options);
   }
 
   std::shared_ptr<void> Pin(std::span<uint8_t> memory) override {

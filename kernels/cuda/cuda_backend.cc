@@ -25,6 +25,7 @@ class CudaBackend final : public Backend {
   std::string hardware() const override { return hardware_; }
   TileOrder tile_order() const override { return TileOrder::kTensorCore; }
   bool ReturnsQuickly(int64_t /*multiply_adds*/) const override { return true; }
+  int rows_per_pass() const override { return 64; }
 
   MemoryUse memory() const override {
     device_.MakeCurrent();

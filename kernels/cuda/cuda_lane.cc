@@ -5,10 +5,10 @@ namespace qlinear::cuda {
 CudaLane::CudaLane(const Device& device, LaneOptions options)
     : device_(device),
       pinned_(AllocatePinned(options.bytes)),
-      on_device_(AllocateOnDevice(options.bytes)),
+      on_device_(AllocateOnDevice(options.scratch_bytes())),
       stream_(NewStream(static_cast<int>(options.priority))) {
   shared_ = Arena({pinned_.get(), static_cast<size_t>(options.bytes)});
-  scratch_ = Arena({on_device_.get(), static_cast<size_t>(options.bytes)});
+  scratch_ = Arena({on_device_.get(), static_cast<size_t>(options.scratch_bytes())});
 }
 
 void CudaLane::Dequantize(const Weights& weights, int first_row, int rows, FloatType type,

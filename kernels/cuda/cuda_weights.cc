@@ -31,28 +31,6 @@ std::vector<ColumnMove> ListMoves(std::span<const int32_t> position_of_column) {
 
 }  // namespace
 
-Device Device::Describe(int index) {
-  const auto attribute = [&](cudaDeviceAttr which) {
-    int value = 0;
-    Check(cudaDeviceGetAttribute(&value, which, index), fmt::format("open device {}", index));
-    return value;
-  };
-  const int major = attribute(cudaDevAttrComputeCapabilityMajor);
-  if (major < 8) {
-    Fail(Code::kFailedPrecondition, "GPU {} has compute capability {}.{}, and 8.0 is needed", index,
-         major, attribute(cudaDevAttrComputeCapabilityMinor));
-  }
-  Device device{index, attribute(cudaDevAttrMultiProcessorCount)};
-  device.MakeCurrent();
-  // A new GPU may run code that was compiled for an old one, which would not wait for its input.
-  cudaFuncAttributes kernel{};
-  Check(cudaFuncGetAttributes(&kernel, MixKernel()), "find kernels for this GPU");
-  device.can_overlap = kernel.ptxVersion >= 90;
-  return device;
-}
-
-void Device::MakeCurrent() const { Check(cudaSetDevice(index), "select the device"); }
-
 CudaWeights::CudaWeights(const MatrixLayout& layout, DeviceMemory block, const Device& device)
     : Weights(layout),
       block_(std::move(block)),
@@ -60,20 +38,22 @@ CudaWeights::CudaWeights(const MatrixLayout& layout, DeviceMemory block, const D
       slices_(ChooseSlices(layout.format, layout.rows, device.multiprocessors)),
       moves_(UploadTable(ListMoves(layout.position_of_column))),
       column_at_position_(UploadTable(layout.ColumnAtPosition())) {
-  LoadKernels(layout.format);
+  LoadKernels(layout.format, device);
 }
 
-StageJob CudaWeights::StageJobFor(const InputRows& input) const {
+StageJob CudaWeights::StageJobFor(const InputRows& input, bool for_gemm) const {
+  const Operand operand = ChooseOperand(layout().format, input.type);
   return {.input = input,
           .moves = reinterpret_cast<const ColumnMove*>(moves_.get()),
           .columns = layout().columns,
           .padded_columns = layout().format.padded_columns(),
-          .operand = ChooseOperand(layout().format, input.type),
-          .has_sums = NeedsSums(layout().format)};
+          .operand = operand,
+          .has_sums = NeedsSums(layout().format),
+          .for_gemm = for_gemm && operand != Operand::kF32};
 }
 
-GemvJob CudaWeights::GemvJobFor(const StageJob& stage, const OutputRows& output,
-                                Activation activation) const {
+ProductJob CudaWeights::ProductJobFor(const StageJob& stage, const OutputRows& output,
+                                      Activation activation) const {
   return {.matrix = view_,
           .staged = stage.staged,
           .operand_rows = static_cast<unsigned>(stage.input.count * TermsOf(stage.operand)),

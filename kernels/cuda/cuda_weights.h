@@ -3,20 +3,11 @@
 #include <cstdint>
 
 #include "kernels/backend.h"
+#include "kernels/cuda/device.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/runtime.h"
 
 namespace qlinear::cuda {
-
-struct Device {
-  int index = 0;
-  int multiprocessors = 0;
-  bool can_overlap = false;  // The kernels that it runs have programmatic dependent launch.
-
-  static Device Describe(int index);
-  // CUDA keeps a current device for each thread.
-  void MakeCurrent() const;
-};
 
 // A matrix in device memory, and the kernel arguments that refer to it.
 class CudaWeights final : public Weights {
@@ -24,8 +15,9 @@ class CudaWeights final : public Weights {
   CudaWeights(const MatrixLayout& layout, DeviceMemory block, const Device& device);
 
   // Leaves the addresses of the staged rows to the caller.
-  StageJob StageJobFor(const InputRows& input) const;
-  GemvJob GemvJobFor(const StageJob& stage, const OutputRows& output, Activation activation) const;
+  StageJob StageJobFor(const InputRows& input, bool for_gemm) const;
+  ProductJob ProductJobFor(const StageJob& stage, const OutputRows& output,
+                           Activation activation) const;
 
   DequantizeArguments DequantizeArgumentsFor(int first_row, int rows, FloatType type,
                                              uint8_t* output) const;

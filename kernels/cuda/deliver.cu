@@ -1,5 +1,4 @@
-// Polling the parcel itself takes one trip over PCIe, where a flag and then the data would take
-// two.
+// What comes from the host ahead of the other kernels.
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/ptx.cuh"
 
@@ -10,6 +9,8 @@ __device__ bool IsWritten(uint4 words) {
   return max(max(words.x, words.y), max(words.z, words.w)) != DeliverArguments::kUnwritten;
 }
 
+// Polling the parcel itself takes one trip over PCIe, where a flag and then the data would take
+// two.
 __global__ void __launch_bounds__(kDeliverThreads)
     Deliver(const __grid_constant__ DeliverArguments parcel) {
   LetNextKernelStart();
@@ -27,8 +28,15 @@ __global__ void __launch_bounds__(kDeliverThreads)
   }
 }
 
+__global__ void __launch_bounds__(kDeliverThreads)
+    Upload(const __grid_constant__ UploadArguments copy) {
+  const unsigned word = blockIdx.x * kDeliverThreads + threadIdx.x;
+  if (word < copy.words) copy.to[word] = copy.from[word];
+}
+
 }  // namespace
 
+Kernel UploadKernel() { return AddressOf(Upload); }
 Kernel DeliverKernel() { return AddressOf(Deliver); }
 
 }  // namespace qlinear::cuda

@@ -13,8 +13,13 @@ __device__ __noinline__ inline float ActivateOutOfLine(Activation activation, fl
 // What all of a job's epilogues have in common.
 struct alignas(8) Finish {
   Finish() = default;
-  __device__ explicit Finish(const GemvJob& job)
+  __device__ explicit Finish(const ProductJob& job)
       : factor(job.matrix.factor), activation(job.activation), type(job.output.type) {}
+
+  __device__ float operator()(float sum, float input_scale, float bias) const {
+    const float value = fmaf(__fmul_rn(sum, input_scale), factor, bias);
+    return activation == Activation::kIdentity ? value : ActivateOutOfLine(activation, value);
+  }
 
   float factor;
   Activation activation;
@@ -27,7 +32,7 @@ class alignas(16) Epilogue {
  public:
   Epilogue() = default;
 
-  __device__ Epilogue(const GemvJob& job, int batch_row, int row)
+  __device__ Epilogue(const ProductJob& job, int batch_row, int row)
       : address_(nullptr), bias_(0), input_scale_(1) {
     if (row >= job.matrix.rows) return;
     address_ = job.output.At(batch_row, row);
@@ -36,9 +41,7 @@ class alignas(16) Epilogue {
   }
 
   __device__ void Write(const Finish& finish, float sum) const {
-    float value = fmaf(__fmul_rn(sum, input_scale_), finish.factor, bias_);
-    if (finish.activation != Activation::kIdentity)
-      value = ActivateOutOfLine(finish.activation, value);
+    const float value = finish(sum, input_scale_, bias_);
     if (address_ == nullptr) return;
     __builtin_assume(__isGlobal(address_));
     Store(finish.type, address_, value);

@@ -63,6 +63,12 @@ __device__ inline void Store(FloatType type, uint8_t* address, float value) {
   }
 }
 
+// To F16 or BF16.
+__device__ inline uint32_t NarrowPair(FloatType type, float first, float second) {
+  return type == FloatType::kF16 ? BitCast<uint32_t>(__floats2half2_rn(first, second))
+                                 : BitCast<uint32_t>(__floats2bfloat162_rn(first, second));
+}
+
 using Run = float[kRunLength];
 
 __device__ inline void LoadRun(FloatType type, const void* address, Run& run) {
@@ -87,10 +93,7 @@ __device__ inline void StoreRun(FloatType type, uint8_t* address, const Run& run
     As<float4>(address + 16) = {run[4], run[5], run[6], run[7]};
     return;
   }
-  const auto pair = [&](int i) {
-    return type == FloatType::kF16 ? BitCast<uint32_t>(__floats2half2_rn(run[i], run[i + 1]))
-                                   : BitCast<uint32_t>(__floats2bfloat162_rn(run[i], run[i + 1]));
-  };
+  const auto pair = [&](int i) { return NarrowPair(type, run[i], run[i + 1]); };
   As<uint4>(address) = {pair(0), pair(2), pair(4), pair(6)};
 }
 

@@ -35,11 +35,17 @@ class Fragment {
   static constexpr unsigned kLaneStride = 4 * kVectorWords;
 
   // `first` is the tile's address, plus kLaneStride bytes for each lane before this one.
+  template <Space kSpace = Space::kGlobal>
   __device__ void Load(const uint8_t* first) {
     using Vector = std::conditional_t<kVectorWords == 4, uint4, uint2>;
 #pragma unroll
     for (int word = 0; word < FragmentWords(kBits); word += kVectorWords) {
-      LoadOnce(first + 4 * TensorCoreOrder::WordIndex(kBits, 0, word), As<Vector>(&words_[word]));
+      const uint8_t* from = first + 4 * TensorCoreOrder::WordIndex(kBits, 0, word);
+      if constexpr (kSpace == Space::kGlobal) {
+        LoadOnce(from, As<Vector>(&words_[word]));
+      } else {
+        As<Vector>(&words_[word]) = As<Vector>(from);
+      }
     }
   }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/cuda/gemm/variants.h"
 #include "kernels/cuda/variants.h"
 #include "kernels/format/tile.h"
 #include "kernels/operands.h"
@@ -50,6 +51,17 @@ inline constexpr int kDeliverThreads = 256;
 inline constexpr int kVectorBytes = 16;
 Kernel DeliverKernel();
 
+// Copies host memory to the device. The copy engines refuse memory that was pinned in pieces.
+// Grid: (words).
+struct UploadArguments {
+  using Word = uint64_t;  // Input rows and arenas hold whole ones.
+
+  const Word* from = nullptr;
+  Word* to = nullptr;
+  unsigned words = 0;
+};
+Kernel UploadKernel();
+
 // What input rows become before they meet the weights.
 enum class Operand : uint8_t {
   kF16,
@@ -64,35 +76,45 @@ constexpr FloatType TypeOf(Operand operand) {
   return operand == Operand::kF16 ? FloatType::kF16 : FloatType::kBF16;
 }
 
-// The tensor-core kernel takes its operand rows in pairs, which alternate every 32 columns. Eight
-// lanes then load one whole cache line. Where offsets have multipliers, each tile has a fifth line,
-// with the sums that those apply to.
-struct PairedLayout {
+// Where the tensor-core kernels find their operand rows. A tile of a row has four lines of 32
+// columns. Where offsets have multipliers it has a fifth, with the sums that those apply to. Each
+// of four lanes takes four words of a line.
+struct StagedLayout {
+  static constexpr int kLineBytes = 64;
+  static constexpr int kValueWords = 16;              // That a lane takes, ahead of the sums.
+  static constexpr int kWordBytes = kBatchTile * 16;  // Of one word of all a warp's lanes.
+
   int tiles = 0;
   bool has_sums = false;
+  bool for_gemm = false;
+  int rows = 0;
 
-  // Of 32 columns of one row: the sum of each half, and what TF32 leaves out of that.
-  struct alignas(16) Sums {
-    float halves[2];
-    float past_tf32[2];
-  };
-  static constexpr int kLineBytes = 128;
-
-  constexpr int tile_bytes() const { return (has_sums ? 5 : 4) * kLineBytes; }
-  // These are in bytes.
-  constexpr int64_t RowAt(int row) const {
-    const int within_line = row % 2 * kLineBytes / 2;
-    return int64_t{row / 2} * tiles * tile_bytes() + within_line;
+  constexpr int lines() const { return has_sums ? 5 : 4; }
+  constexpr int batch_tile_bytes() const { return kBatchTile * lines() * kLineBytes; }
+  constexpr int64_t bytes() const {
+    return int64_t{RoundUp(rows, for_gemm ? kBatchTile : 2)} * tiles * lines() * kLineBytes;
   }
+
   constexpr int64_t ValueAt(int row, int column) const {
-    return At(row, column, column % kTileColumns / 32, column % 32 * 2);
+    return At(row, column / kTileColumns, column % kTileColumns / 32, column % 32 * 2);
   }
-  constexpr int64_t SumsAt(int row, int column) const {
-    return At(row, column, 4, column % kTileColumns / 32 * int{sizeof(Sums)});
+  // The sum of the 16 columns that this one is among, or what TF32 leaves out of that.
+  constexpr int64_t SumAt(int row, int column, bool past_tf32) const {
+    const int word = (past_tf32 ? 2 : 0) + column / 16 % 2;
+    return At(row, column / kTileColumns, 4, column % kTileColumns / 32 * 16 + word * 4);
   }
-  constexpr int64_t At(int row, int column, int line, int byte) const {
-    const int within_pair = column / kTileColumns * tile_bytes() + line * kLineBytes + byte;
-    return RowAt(row) + within_pair;
+
+  constexpr int64_t At(int row, int tile, int line, int byte) const {
+    // The GEMV's rows alternate in pairs, so that eight lanes load one whole cache line.
+    if (!for_gemm) {
+      const int within_pair = ((tile * lines() + line) * 2 + row % 2) * kLineBytes + byte;
+      return int64_t{row / 2} * tiles * lines() * 2 * kLineBytes + within_pair;
+    }
+    // The GEMM copies a tile of many rows in one piece, which is then just as wgmma reads it.
+    const int word = line * 4 + byte % 16 / 4;
+    const int within = word * kWordBytes + row % kBatchTile * 16 + byte / 16 * 4 + byte % 4;
+    return (int64_t{tile} * CeilDiv(rows, kBatchTile) + row / kBatchTile) * batch_tile_bytes() +
+           within;
   }
 };
 
@@ -121,22 +143,27 @@ struct StageJob {
   int padded_columns = 0;
   Operand operand = Operand::kF16;
   bool has_sums = false;
+  bool for_gemm = false;
 
   constexpr void MakeEmpty() { input.count = 0; }
-  constexpr PairedLayout paired() const { return {padded_columns / kTileColumns, has_sums}; }
+  constexpr StagedLayout layout() const {
+    return {padded_columns / kTileColumns, has_sums, for_gemm, input.count * TermsOf(operand)};
+  }
   constexpr int64_t staged_bytes() const {
     if (operand == Operand::kF32) return int64_t{input.count} * padded_columns * 4;
-    return paired().RowAt(RoundUp(input.count * TermsOf(operand), 2));
+    return layout().bytes();
   }
 };
-Kernel StageKernel(size_t jobs);  // Takes Jobs<StageJob>, or only their start.
+// Takes Jobs<StageJob>, or only their start.
+Kernel StageKernel(size_t jobs, bool any_for_gemm);
 
-// GEMV. Grid: (batch, panels, jobs), so that blocks that read the same weights run side by side.
-struct GemvJob {
+// GEMV and GEMM. Grid: (batch, panels, jobs), so that blocks that read the same weights run side by
+// side.
+struct ProductJob {
   MatrixView matrix;
   const uint8_t* staged = nullptr;
   unsigned operand_rows = 0;
-  unsigned slices = 0;  // Of the tensor-core kernel's sum: a power of two, at most the tiles.
+  unsigned slices = 0;  // Of the tensor-core kernels' sum: a power of two, at most the tiles.
   const float* staged_scales = nullptr;
   OutputRows output;
   Activation activation = Activation::kIdentity;
@@ -144,20 +171,23 @@ struct GemvJob {
   constexpr void MakeEmpty() { operand_rows = 0; }
 };
 
-struct GemvArguments {
+struct ProductArguments {
   TileFormat format;
   int terms = 1;
-  Jobs<GemvJob> jobs;
+  Jobs<ProductJob> jobs;
 };
 
-// Takes GemvArguments. Null where the element has no exact form in this operand type.
+// Both take ProductArguments. Null where the element has no exact form in this operand type.
 template <Element kElement>
-Kernel TensorCoreKernel(const TileFormat& format, Operand operand, Variant variant);
+struct TensorCoreKernels {
+  static Kernel Gemv(const TileFormat& format, Operand operand, Variant variant);
+  static Kernel Gemm(const TileFormat& format, Operand operand, GemmVariant variant);
+};
 
 // The general kernel: any layout, in F32. A block computes one panel for kGeneralBatch rows.
 inline constexpr int kGeneralBatch = 4;
 inline constexpr int kGeneralWarps = 8;
-Kernel GeneralKernel(Element element);  // Takes GemvArguments.
+Kernel GeneralKernel(Element element);  // Takes ProductArguments.
 
 // Dequantize. Grid: (tiles / kDequantizeWarps, panels).
 struct DequantizeArguments {

@@ -11,9 +11,15 @@ namespace {
 
 constexpr int kRegistersPerMultiprocessor = 65536;
 
-Kernel FindTensorCoreKernel(const TileFormat& format, Operand operand, Variant variant) {
+Kernel FindGemv(const TileFormat& format, Operand operand, Variant variant) {
   return VisitElement(format.element, [&](auto element) {
-    return TensorCoreKernel<element()>(format, operand, variant);
+    return TensorCoreKernels<element()>::Gemv(format, operand, variant);
+  });
+}
+
+Kernel FindGemm(const TileFormat& format, Operand operand, GemmVariant variant) {
+  return VisitElement(format.element, [&](auto element) {
+    return TensorCoreKernels<element()>::Gemm(format, operand, variant);
   });
 }
 
@@ -43,9 +49,9 @@ Schedule ScheduleBlocks(const TileFormat& format, BlockShape shape, int64_t bloc
   return {shape, warps, CeilDiv(blocks_each, resident / warps)};
 }
 
-int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
+int64_t CountBlocks(std::span<const ProductJob> jobs, BlockShape shape) {
   int64_t blocks = 0;
-  for (const GemvJob& job : jobs) {
+  for (const ProductJob& job : jobs) {
     blocks += int64_t{CeilDiv(job.matrix.rows, shape.panels * kPanelRows)} *
               CeilDiv(job.operand_rows, shape.batch_tiles * kBatchTile);
   }
@@ -53,8 +59,8 @@ int64_t CountBlocks(std::span<const GemvJob> jobs, BlockShape shape) {
 }
 
 // Larger blocks read the input less often, and smaller ones fill the device.
-Schedule ChooseSchedule(const TileFormat& format, std::span<const GemvJob> jobs, int operand_rows,
-                        bool follows_parcel, int multiprocessors) {
+Schedule ChooseSchedule(const TileFormat& format, std::span<const ProductJob> jobs,
+                        int operand_rows, bool follows_parcel, int multiprocessors) {
   const auto [small, tall, large] = kBlockShapes;
   const auto schedule = [&](BlockShape shape) {
     return ScheduleBlocks(format, shape, CountBlocks(jobs, shape), operand_rows, multiprocessors);
@@ -93,10 +99,10 @@ unsigned ChooseSlices(const TileFormat& format, int rows, int multiprocessors) {
   return std::bit_floor<unsigned>(std::min(std::clamp(warps, 4, kMaxSlices), format.tiles));
 }
 
-KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
+KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const ProductJob> jobs,
                     bool follows_parcel, int multiprocessors) {
-  const unsigned operand_rows = Largest(jobs, &GemvJob::operand_rows);
-  const unsigned rows = Largest(jobs, [](const GemvJob& job) { return job.matrix.rows; });
+  const unsigned operand_rows = Largest(jobs, &ProductJob::operand_rows);
+  const unsigned rows = Largest(jobs, [](const ProductJob& job) { return job.matrix.rows; });
   const auto grid = [&](unsigned batch_per_block, unsigned panels) {
     return dim3(CeilDiv(operand_rows, batch_per_block), CeilDiv(rows, panels * kPanelRows),
                 jobs.size());
@@ -108,18 +114,31 @@ KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const G
   const Schedule schedule =
       ChooseSchedule(format, jobs, static_cast<int>(operand_rows), follows_parcel, multiprocessors);
   const BlockShape shape = schedule.shape;
-  const unsigned slices = std::ranges::min_element(jobs, {}, &GemvJob::slices)->slices;
+  const unsigned slices = std::ranges::min_element(jobs, {}, &ProductJob::slices)->slices;
   const unsigned warps = std::min<unsigned>(slices, schedule.warps);
-  return {FindTensorCoreKernel(format, operand, {shape, follows_parcel}),
+  return {FindGemv(format, operand, {shape, follows_parcel}),
           {grid(shape.batch_tiles * kBatchTile, shape.panels),
            {kWarpSize, warps},
-           static_cast<int>(Largest(jobs, &GemvJob::slices)) * SliceBytes(shape)}};
+           static_cast<int>(Largest(jobs, &ProductJob::slices)) * SliceBytes(shape)}};
+}
+
+KernelPlan PlanGemm(const TileFormat& format, Operand operand, std::span<const ProductJob> jobs,
+                    GemmChoice choice) {
+  const auto [variant, cluster] = choice;
+  const unsigned rows = Largest(jobs, [](const ProductJob& job) { return job.matrix.rows; });
+  const dim3 grid(CeilDiv(Largest(jobs, &ProductJob::operand_rows), variant.width) * cluster,
+                  CeilDiv(rows, kGemmRows), jobs.size());
+  const int batch_tile_bytes = StagedLayout{.has_sums = NeedsSums(format)}.batch_tile_bytes();
+  return {FindGemm(format, operand, variant),
+          {grid, dim3(kWarpSize, kGemmWarps), GemmMemory(format, batch_tile_bytes, variant).bytes(),
+           cluster}};
 }
 
 KernelPlan PlanStage(std::span<const StageJob> jobs, bool are_listed) {
   const dim3 grid(CeilDiv(Largest(jobs, &StageJob::padded_columns), kStageColumns),
                   Largest(jobs, [](const StageJob& job) { return job.input.count; }), jobs.size());
-  return {StageKernel(are_listed ? 1 : jobs.size()), {grid, kStageThreads}};
+  const bool any_for_gemm = std::ranges::any_of(jobs, &StageJob::for_gemm);
+  return {StageKernel(are_listed ? 1 : jobs.size(), any_for_gemm), {grid, kStageThreads}};
 }
 
 KernelPlan PlanDequantize(const DequantizeArguments& arguments) {
@@ -132,26 +151,26 @@ KernelPlan PlanDeliver(const DeliverArguments& parcel) {
   return {DeliverKernel(), {CeilDiv(parcel.vectors, kDeliverThreads), kDeliverThreads}};
 }
 
+KernelPlan PlanUpload(const UploadArguments& copy) {
+  return {UploadKernel(), {CeilDiv(copy.words, kDeliverThreads), kDeliverThreads}};
+}
+
 KernelPlan PlanMix(const Mixture& mixture) {
   return {MixKernel(), {dim3(CeilDiv(mixture.columns, kMixThreads), mixture.rows), kMixThreads}};
 }
 
-void LoadKernels(const TileFormat& format) {
-  const auto load = [](Kernel kernel, int shared_bytes = 0) {
-    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
-          "load a kernel");
-  };
-  load(StageKernel(1));
-  load(StageKernel(kMaxCarriedJobs));
-  load(DeliverKernel());
-  load(MixKernel());
-  load(GeneralKernel(format.element));
-  load(DequantizeKernel(format.element));
+void LoadKernels(const TileFormat& format, const Device& device) {
+  for (const Kernel kernel : {StageKernel(1, false), StageKernel(kMaxCarriedJobs, false),
+                              StageKernel(1, true), DeliverKernel(), UploadKernel(), MixKernel(),
+                              GeneralKernel(format.element), DequantizeKernel(format.element)})
+    LoadKernel(kernel);
   if (!format.tuned) return;
   for (const Operand operand : {Operand::kF16, Operand::kBF16}) {
-    for (const Variant variant : kVariants) {
-      const Kernel kernel = FindTensorCoreKernel(format, operand, variant);
-      if (kernel != nullptr) load(kernel, kMaxSlices * SliceBytes(variant.shape));
+    for (const Variant variant : kVariants)
+      LoadKernel(FindGemv(format, operand, variant), kMaxSlices * SliceBytes(variant.shape));
+    for (const GemmVariant variant : kGemmVariants) {
+      if (variant.for_hopper == device.is_hopper)
+        LoadKernel(FindGemm(format, operand, variant), variant.most_shared_bytes());
     }
   }
 }

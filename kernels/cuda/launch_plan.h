@@ -3,6 +3,8 @@
 
 #include <span>
 
+#include "kernels/cuda/device.h"
+#include "kernels/cuda/gemm/choice.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/runtime.h"
 
@@ -20,15 +22,18 @@ struct KernelPlan {
   LaunchShape shape;
 };
 
-KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const GemvJob> jobs,
+KernelPlan PlanGemv(const TileFormat& format, Operand operand, std::span<const ProductJob> jobs,
                     bool follows_parcel, int multiprocessors);
+KernelPlan PlanGemm(const TileFormat& format, Operand operand, std::span<const ProductJob> jobs,
+                    GemmChoice choice);
 KernelPlan PlanStage(std::span<const StageJob> jobs, bool are_listed);
 KernelPlan PlanDeliver(const DeliverArguments& parcel);
+KernelPlan PlanUpload(const UploadArguments& copy);
 KernelPlan PlanDequantize(const DequantizeArguments& arguments);
 KernelPlan PlanMix(const Mixture& mixture);
 
 // Loads every kernel that this format can need onto the current device. CUDA would otherwise do so
 // during the first call, and stall the others.
-void LoadKernels(const TileFormat& format);
+void LoadKernels(const TileFormat& format, const Device& device);
 
 }  // namespace qlinear::cuda

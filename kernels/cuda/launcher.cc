@@ -16,14 +16,6 @@ std::span<const std::byte> BytesOf(const InputRows& input) {
   return std::as_bytes(std::span(input.data, input.RowData(input.count)));
 }
 
-// Listed jobs get only the smallest blocks, which would read their weights too often.
-bool HasLargeBatch(const Group& group) {
-  const auto* products = std::get_if<Multiplying>(&group);
-  return products != nullptr && std::ranges::any_of(products->jobs, [](const GemvJob& job) {
-           return job.operand_rows > 2 * kBatchTile;
-         });
-}
-
 }  // namespace
 
 void Launcher::Run(const Steps& steps) {
@@ -34,7 +26,8 @@ void Launcher::Run(const Steps& steps) {
 bool Launcher::Expect(const Steps& guess) {
   // Without a product ahead of it, a mixture would read its terms too soon.
   if (guess.stages[0].empty() || guess.input.count > kBatchTile ||
-      !Prepare(guess, /*is_early=*/true) || !input_room_)
+      BytesOf(guess.input).size() > kMaxCopiedInput || !Prepare(guess, /*is_early=*/true) ||
+      !input_room_)
     return false;
   if (!guess.mixtures.empty()) launched_.Widen(guess.input.count);
   parcel_.MarkAsUnwritten();
@@ -46,7 +39,7 @@ bool Launcher::Deliver(const Steps& steps) {
     SendAndLaunchRest(steps, launched_);
     return true;
   }
-  delivered_.Compile(steps, scratch_, input_copy());
+  delivered_.Compile(steps, scratch_, {input_copy()});
   if (!launched_.Covers(delivered_)) return false;
   SendAndLaunchRest(steps, delivered_);
   return true;
@@ -55,18 +48,24 @@ bool Launcher::Deliver(const Steps& steps) {
 bool Launcher::Prepare(const Steps& steps, bool is_early) {
   device_.MakeCurrent();
   parcel_.Clear(stream_);
-  // Where there is a parcel anyway, an input that many experts read crosses PCIe only once.
+  // An input that many experts read crosses PCIe only once: in the parcel, if it is small.
   const size_t input_bytes = BytesOf(steps.input).size();
   const bool sends_input = (is_early || steps.stages[0].size() > kMaxCarriedJobs) &&
                            input_bytes > 0 && input_bytes <= kMaxCopiedInput;
   input_room_ = sends_input ? parcel_.Reserve(input_bytes) : std::nullopt;
-  launched_.Compile(steps, scratch_, input_copy());
+  Copies copies{.input = input_copy()};
+  if (input_bytes > kMaxCopiedInput && !steps.routing.empty()) {
+    // First, because kernels read it before they wait for the one ahead of them.
+    copies.routing = Upload(steps.routing);
+    copies.input = Upload(BytesOf(steps.input));
+  }
+  launched_.Compile(steps, scratch_, copies);
 
   const size_t most_carried = is_early && !steps.mixtures.empty() ? 0 : kMaxCarriedJobs;
   bool has_all_lists = true;
   lists_.clear();
   for (const Group& group : launched_.groups()) {
-    const bool is_listed = CountJobs(group) > most_carried && !HasLargeBatch(group);
+    const bool is_listed = CountJobs(group) > most_carried;
     lists_.push_back(is_listed ? parcel_.Reserve(BytesOfJobs(group).size()) : std::nullopt);
     has_all_lists &= lists_.back().has_value() == is_listed;
   }
@@ -74,6 +73,15 @@ bool Launcher::Prepare(const Steps& steps, bool is_early) {
   parcel_needs_launch_ = parcel_may_be_underway_ = !parcel_.empty();
   next_group_ = 0;
   return has_all_lists;
+}
+
+const uint8_t* Launcher::Upload(std::span<const std::byte> bytes) {
+  using Word = UploadArguments::Word;
+  const auto words = static_cast<unsigned>(CeilDiv(bytes.size(), sizeof(Word)));
+  const UploadArguments copy{reinterpret_cast<const Word*>(bytes.data()),
+                             scratch_.Take<Word>(words), words};
+  Launch(PlanUpload(copy), &copy, /*overlap=*/false);
+  return reinterpret_cast<const uint8_t*>(copy.to);
 }
 
 const uint8_t* Launcher::input_copy() const {
@@ -126,12 +134,14 @@ void Launcher::LaunchGroup(const Kind& group, const List& list) {
   }
 }
 
-void Launcher::Launch(const Multiplying& group, const Jobs<GemvJob>& jobs, bool overlap) const {
-  const GemvArguments arguments{*group.format, TermsOf(group.operand), jobs};
+void Launcher::Launch(const Multiplying& group, const Jobs<ProductJob>& jobs, bool overlap) const {
+  const ProductArguments arguments{*group.format, TermsOf(group.operand), jobs};
   const bool follows_parcel = jobs.listed != nullptr || jobs.dropped != nullptr;
-  Launch(
-      PlanGemv(*group.format, group.operand, group.jobs, follows_parcel, device_.multiprocessors),
-      &arguments, overlap);
+  Launch(group.is_gemm ? PlanGemm(*group.format, group.operand, group.jobs,
+                                  ChooseGemm(*group.format, group.jobs, device_))
+                       : PlanGemv(*group.format, group.operand, group.jobs, follows_parcel,
+                                  device_.multiprocessors),
+         &arguments, overlap);
 }
 
 void Launcher::Launch(const KernelPlan& plan, const void* argument, bool overlap) const {

@@ -30,13 +30,14 @@ class Launcher final : public EarlyLane {
   bool GaveUp() const override { return parcel_.was_dropped(); }
 
   void Launch(const KernelPlan& plan, const void* argument, bool overlap) const;
-  void Launch(const Multiplying& group, const Jobs<GemvJob>& jobs, bool overlap) const;
+  void Launch(const Multiplying& group, const Jobs<ProductJob>& jobs, bool overlap) const;
 
  private:
   using List = std::optional<Parcel::Room>;
 
   // False if a list that had to be in the parcel is not.
   bool Prepare(const Steps& steps, bool is_early);
+  const uint8_t* Upload(std::span<const std::byte> bytes);
   const uint8_t* input_copy() const;
   void SendAndLaunchRest(const Steps& steps, const Program& program);
   bool has_launched_all() const { return next_group_ == lists_.size(); }

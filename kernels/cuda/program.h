@@ -17,20 +17,29 @@ struct Staging {
 struct Multiplying {
   const TileFormat* format = nullptr;
   Operand operand = Operand::kF16;
-  std::span<GemvJob> jobs;
+  std::span<ProductJob> jobs;
+  bool is_gemm = false;
 };
 
 using Group = std::variant<Staging, Multiplying, Mixture>;
+
+// Whether a stage's products go to the GEMM. They go together, and so share their launch.
+bool SuitsGemm(std::span<const Product> products);
 
 // Empty for a mixture.
 std::span<const std::byte> BytesOfJobs(const Group& group);
 size_t CountJobs(const Group& group);
 
+// Unless null, these are read in place of the steps' own.
+struct Copies {
+  const uint8_t* input = nullptr;
+  const uint8_t* routing = nullptr;
+};
+
 // Reused from call to call. Its groups last until the next Compile.
 class Program {
  public:
-  // Unless `input_copy` is null, that is read in place of `steps.input`.
-  void Compile(const Steps& steps, Arena& scratch, const uint8_t* input_copy);
+  void Compile(const Steps& steps, Arena& scratch, const Copies& copies);
   std::span<const Group> groups() const { return groups_; }
 
   // For a guess, whose jobs only size the grids: any expert may get this many rows.
@@ -42,18 +51,19 @@ class Program {
   struct Pending {
     const TileFormat* format;
     Operand operand;
-    GemvJob job;
+    ProductJob job;
+    bool is_gemm;
   };
 
-  const StageJob& StageOnce(const CudaWeights& weights, const InputRows& input, size_t first,
-                            Arena& scratch);
+  const StageJob& StageOnce(const CudaWeights& weights, const InputRows& input, bool for_gemm,
+                            size_t first, Arena& scratch);
   void GroupPendingByFormat();
 
   std::vector<Group> groups_;
   std::vector<StageJob> stages_;
   std::vector<const MatrixLayout*> stage_layouts_;
   std::vector<Pending> pending_;
-  std::vector<GemvJob> products_;
+  std::vector<ProductJob> products_;
 };
 
 }  // namespace qlinear::cuda

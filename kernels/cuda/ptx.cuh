@@ -37,6 +37,9 @@ __device__ inline void LoadOnce(const void* global, uint2& to) {
                : "l"(global));
 }
 
+// Where a kernel takes its weights from.
+enum class Space : uint8_t { kGlobal, kShared };
+
 // Past every cache, for what the host may be writing.
 __device__ inline uint4 LoadAfresh(const uint4* global) {
   uint4 to{};
@@ -110,12 +113,12 @@ __device__ void Mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint3
 }
 
 // The same for a[16 × 8] · b[8 × 8] in TF32, which heeds ten bits of each float's mantissa.
-__device__ inline void Tf32Mma(float (&sums)[4], const float (&a)[4], float b0, float b1) {
+__device__ inline void Tf32Mma(float (&sums)[4], const float (&a)[4], uint32_t b0, uint32_t b1) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
-        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+        "r"(__float_as_uint(a[3])), "r"(b0), "r"(b1));
 }
 
 // The same for a[16 × 8] · b[8 × 8] in 16 bits.

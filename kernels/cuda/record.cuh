@@ -12,23 +12,27 @@
 namespace qlinear::cuda {
 
 // In as few instructions as there can be.
-template <int kBytes>
+template <int kBytes, Space kSpace = Space::kGlobal>
 __device__ void LoadBytes(const uint8_t* from, uint32_t* to) {
+  const auto load = [&](auto value) {
+    return kSpace == Space::kGlobal ? __ldca(&As<decltype(value)>(from))
+                                    : As<decltype(value)>(from);
+  };
   if constexpr (kBytes == 1) {
-    *to = __ldca(from);
+    *to = load(uint8_t());
   } else if constexpr (kBytes == 2) {
-    *to = __ldca(&As<uint16_t>(from));
+    *to = load(uint16_t());
   } else if constexpr (kBytes == 4) {
-    *to = __ldca(&As<uint32_t>(from));
-  } else if constexpr (kBytes == 8) {
-    const uint2 words = __ldca(&As<uint2>(from));
-    memcpy(to, &words, kBytes);
+    *to = load(uint32_t());
   } else {
-    static_assert(kBytes == sizeof(uint4));
-    const uint4 words = __ldca(&As<uint4>(from));
+    const auto words = load(std::conditional_t<kBytes == 8, uint2, uint4>());
+    static_assert(kBytes == sizeof(words));
     memcpy(to, &words, kBytes);
   }
 }
+
+// Within its panel. The lane has the next row too.
+__device__ inline unsigned FirstRowOfLane() { return threadIdx.x / 4 * 2; }
 
 // Four lanes have the same two rows. Where a tile has enough spans, each lane loads and decodes the
 // values of a quarter, which spares its registers.
@@ -51,16 +55,16 @@ struct Quarters {
 };
 
 // Two scales, or two offsets, for each span, as stored.
-template <Element kElement, int kSpans>
+template <Element kElement, int kSpans, Space kSpace>
 class StoredPairs {
  public:
   __device__ void Load(FloatType type, const uint8_t* held) {
     if constexpr (kAreBytes) {
-      LoadBytes<2 * kHeld>(held, words_);
+      LoadBytes<2 * kHeld, kSpace>(held, words_);
     } else if (type == FloatType::kF32) {
-      LoadBytes<8 * kHeld>(held, words_);
+      LoadBytes<8 * kHeld, kSpace>(held, words_);
     } else {
-      LoadBytes<4 * kHeld>(held, words_);
+      LoadBytes<4 * kHeld, kSpace>(held, words_);
     }
   }
 
@@ -88,9 +92,11 @@ class StoredPairs {
   uint32_t words_[2 * kHeld] = {};
 };
 
-template <Element kElement, int kSpans>
+template <Element kElement, int kSpans, Space kSpace>
 class Parameters {
  public:
+  static constexpr unsigned kTiles = 1;  // That a record covers.
+
   // Where a lane's share of a panel's first record lies.
   struct Source {
     const uint8_t* scales;
@@ -98,15 +104,17 @@ class Parameters {
     unsigned stride;  // From tile to tile.
   };
 
-  static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row,
+  static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned /*tile*/,
                                 const Tables* /*tables*/) {
-    const unsigned slot = row * kSpans;
+    const unsigned slot = FirstRowOfLane() * kSpans;
     Source source{record + (slot + Quarters<kSpans>::FirstHeld()) * SizeOf(format.scale_type),
                   record + (format.zeros_at() + slot * kZeroBits / 8),
                   format.records == 1 ? 0U : format.record_bytes()};
-    KeepInRegisters(source.scales);
-    KeepInRegisters(source.zeros);
-    KeepInRegisters(source.stride);
+    if constexpr (kSpace == Space::kGlobal) {
+      KeepInRegisters(source.scales);
+      KeepInRegisters(source.zeros);
+      KeepInRegisters(source.stride);
+    }
     return source;
   }
 
@@ -115,7 +123,8 @@ class Parameters {
     scales_.Load(format.scale_type, source.scales + skip);
     if (format.has_offsets)
       offsets_.Load(format.scale_type, source.scales + skip + format.offsets_at());
-    if (format.zero_bits != 0) LoadBytes<kSpans * kZeroBits / 4>(source.zeros + skip, zeros_);
+    if (format.zero_bits != 0)
+      LoadBytes<kSpans * kZeroBits / 4, kSpace>(source.zeros + skip, zeros_);
   }
 
   __device__ uint32_t zero(const TileFormat& format, int span, int row) const {
@@ -135,7 +144,7 @@ class Parameters {
   }
 
  private:
-  using Pairs = StoredPairs<kElement, kSpans>;
+  using Pairs = StoredPairs<kElement, kSpans, kSpace>;
   static constexpr int kZeroBits = ZeroBits(InfoOf(kElement).bits);
 
   Pairs scales_;

@@ -57,17 +57,31 @@ void CopyToDevice(uint8_t* to, const void* from, int64_t bytes) {
   Check(cudaStreamSynchronize(cudaStreamPerThread), "upload");
 }
 
+void LoadKernel(Kernel kernel, int most_shared_bytes) {
+  if (kernel == nullptr) return;
+  Check(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes),
+      "load a kernel");
+}
+
 void Launch(Kernel kernel, const LaunchShape& shape, const void* argument, cudaStream_t stream,
             bool overlap) {
-  cudaLaunchAttribute attribute{};
-  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attribute.val.programmaticStreamSerializationAllowed = 1;
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (overlap) {
+    attributes[count++] = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                           .val = {.programmaticStreamSerializationAllowed = 1}};
+  }
+  if (shape.cluster > 1) {
+    attributes[count++] = {.id = cudaLaunchAttributeClusterDimension,
+                           .val = {.clusterDim = {shape.cluster, 1, 1}}};
+  }
   const cudaLaunchConfig_t config{.gridDim = shape.grid,
                                   .blockDim = shape.block,
                                   .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
                                   .stream = stream,
-                                  .attrs = &attribute,
-                                  .numAttrs = overlap ? 1U : 0U};
+                                  .attrs = attributes.data(),
+                                  .numAttrs = count};
   void* arguments = const_cast<void*>(argument);
   Check(cudaLaunchKernelExC(&config, kernel, &arguments), "launch a kernel");
 }

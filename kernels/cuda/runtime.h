@@ -45,7 +45,11 @@ struct LaunchShape {
   dim3 grid;
   dim3 block;
   int shared_bytes = 0;
+  unsigned cluster = 1;  // Blocks along x.
 };
+
+// Onto the current device, unless it is null.
+void LoadKernel(Kernel kernel, int most_shared_bytes = 0);
 
 // With `overlap`, the kernel may start before the one ahead of it has ended (sm_90 and newer).
 void Launch(Kernel kernel, const LaunchShape& shape, const void* argument, cudaStream_t stream,

@@ -43,10 +43,14 @@ __device__ void WriteRun(const StageJob& job, FloatType type, int row, int first
   const auto address = [&](int position) {
     return job.staged + (job.operand == Operand::kF32
                              ? 4 * (int64_t{row} * job.padded_columns + position)
-                             : job.paired().ValueAt(row, position));
+                             : job.layout().ValueAt(row, position));
   };
   if (job.moves == nullptr) {
-    if (first < job.padded_columns) StoreRun(type, address(first), run);
+    if (first >= job.padded_columns) return;
+    if (!job.for_gemm) return StoreRun(type, address(first), run);
+#pragma unroll
+    for (int i = 0; i < kRunLength; i += 2)
+      As<uint32_t>(address(first + i)) = NarrowPair(type, run[i], run[i + 1]);
     return;
   }
 #pragma unroll
@@ -75,16 +79,20 @@ __device__ void WriteSums(const StageJob& job, int row, int first, const Run& ru
   const int term = static_cast<int>(threadIdx.x % 2);
   if (term >= terms) return;
   if (term == 1) sum = 0;
-  auto& sums = As<PairedLayout::Sums>(job.staged + job.paired().SumsAt(terms * row + term, first));
-  sums.halves[first / 16 % 2] = sum;
-  sums.past_tf32[first / 16 % 2] = sum - __uint_as_float(__float_as_uint(sum) & 0xffffe000);
+  const auto write = [&](bool past_tf32, float value) {
+    As<float>(job.staged + job.layout().SumAt(terms * row + term, first, past_tf32)) = value;
+  };
+  write(false, sum);
+  write(true, sum - __uint_as_float(__float_as_uint(sum) & 0xffffe000));
 }
 
-template <int kJobs>
+// A decode call pays for every instruction, so its kernels know nothing of the GEMM.
+template <int kJobs, bool kAnyForGemm>
 __global__ void __launch_bounds__(kStageThreads)
     Stage(const __grid_constant__ Jobs<StageJob, kJobs> jobs) {
   LetNextKernelStart();
-  const StageJob job = BeginJob(jobs);
+  StageJob job = BeginJob(jobs);
+  job.for_gemm &= kAnyForGemm;
   const int row = static_cast<int>(blockIdx.y);
   const int block_first = static_cast<int>(blockIdx.x) * kStageColumns;
   const int first = block_first + static_cast<int>(threadIdx.x) * kRunLength;
@@ -122,8 +130,9 @@ __global__ void __launch_bounds__(kStageThreads)
 
 }  // namespace
 
-Kernel StageKernel(size_t jobs) {
-  return jobs == 1 ? AddressOf(Stage<1>) : AddressOf(Stage<kMaxCarriedJobs>);
+Kernel StageKernel(size_t jobs, bool any_for_gemm) {
+  if (any_for_gemm) return AddressOf(Stage<kMaxCarriedJobs, true>);
+  return jobs == 1 ? AddressOf(Stage<1, false>) : AddressOf(Stage<kMaxCarriedJobs, false>);
 }
 
 }  // namespace qlinear::cuda

@@ -5,35 +5,40 @@
 
 namespace qlinear::cuda {
 
-template <Element kElement, int kSpans>
+template <Element kElement, int kSpans, Space kSpace>
 class TwoLevelParameters {
  public:
+  static constexpr unsigned kTiles = 2;
+
   struct Source {
     const uint8_t* scales;
     const uint8_t* multipliers;
     const Tables* tables;
   };
 
-  // Slices and warps come in even numbers, so a warp takes the same tile of each record.
-  static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned row,
+  // For loading the same `tile` of each record, which is 0 or 1.
+  static __device__ Source Find(const TileFormat& format, const uint8_t* record, unsigned tile,
                                 const Tables* tables) {
-    const int tile = static_cast<int>(threadIdx.y % 2);
+    const unsigned row = FirstRowOfLane();
     const unsigned slot = (tile * kPanelRows + row) * kSpans + Quarters<kSpans>::FirstHeld();
     record -= tile * (format.record_bytes() / 2);
     Source source{record + row * SizeOf(format.scale_type),
                   record + (format.multipliers_at() + slot * BitsOf(kType) / 8), tables};
-    KeepInRegisters(source.scales);
-    KeepInRegisters(source.multipliers);
+    if constexpr (kSpace == Space::kGlobal) {
+      KeepInRegisters(source.scales);
+      KeepInRegisters(source.multipliers);
+    }
     return source;
   }
 
   __device__ void Load(const TileFormat& format, const Source& source, unsigned tile) {
     const uint64_t skip = uint64_t{tile} * (format.record_bytes() / 2);
     scales_.Load(format.scale_type, source.scales + skip);
-    LoadBytes<kBytes>(source.multipliers + skip, &of_scales_);
+    LoadBytes<kBytes, kSpace>(source.multipliers + skip, &of_scales_);
     if (format.has_offsets) {
       offsets_.Load(format.scale_type, source.scales + skip + format.offsets_at());
-      LoadBytes<kBytes>(source.multipliers + skip + format.multiplier_bytes(), &of_offsets_);
+      LoadBytes<kBytes, kSpace>(source.multipliers + skip + format.multiplier_bytes(),
+                                &of_offsets_);
     }
     tables_ = source.tables;
   }
@@ -85,8 +90,8 @@ class TwoLevelParameters {
     }
   }
 
-  StoredPairs<kElement, 1> scales_;
-  StoredPairs<kElement, 1> offsets_;
+  StoredPairs<kElement, 1, kSpace> scales_;
+  StoredPairs<kElement, 1, kSpace> offsets_;
   uint32_t of_scales_ = 0;
   uint32_t of_offsets_ = 0;
   const Tables* tables_ = nullptr;

@@ -1,4 +1,4 @@
-// The variants that the tensor-core kernel is compiled in, and what each takes of the device.
+// The variants that the tensor-core kernels are compiled in, and what each takes of the device.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace qlinear::cuda {
 
-// What one block of the tensor-core kernel computes.
+// What one block of the GEMV computes.
 struct BlockShape {
   int panels = 1;
   int batch_tiles = 1;  // Of kBatchTile operand rows each.
@@ -18,6 +18,9 @@ struct BlockShape {
 };
 inline constexpr int kBatchTile = 8;
 inline constexpr std::array<BlockShape, 3> kBlockShapes{{{1, 1}, {1, 2}, {2, 2}}};
+
+// Of operands. With more, it would read its weights again.
+inline constexpr int kMostGemvRows = 2 * kBatchTile;
 
 struct Variant {
   BlockShape shape;
@@ -29,7 +32,13 @@ struct Variant {
 inline constexpr std::array<Variant, 4> kVariants{
     {{kBlockShapes[0]}, {kBlockShapes[1]}, {kBlockShapes[2]}, {kBlockShapes[0], true}}};
 
+// The order of addition, which every kernel keeps. A layer's tiles are dealt into slices, and
+// neighbouring slices make a bundle. A slice adds its tiles in turn, a bundle its slices, and the
+// result its bundles. The GEMV shares slices out among warps, and the GEMM bundles among blocks.
 inline constexpr int kMaxSlices = 32;
+inline constexpr int kBundleSlices = 4;
+
+constexpr unsigned CountBundles(unsigned slices) { return CeilDiv(slices, kBundleSlices); }
 
 // What a kernel knows of its records when it is compiled. Working their layout out as it runs costs
 // a narrow span more than its weights do, but each kind costs build time.

@@ -35,7 +35,8 @@ struct Operation {
 
   // The rest are all for one row.
   int64_t multiply_adds = 0;
-  int64_t working_bytes = 0;  // What `lower` takes from either of a lane's arenas.
+  int64_t shared_bytes = 0;  // These two are what `lower` takes from a lane's arenas.
+  int64_t scratch_bytes = 0;
 
   bool operator==(const Operation&) const = default;
 
@@ -48,7 +49,8 @@ struct Operation {
   }
   // The overhead covers alignment and the small per-row arrays.
   int64_t lane_bytes() const {
-    return input_bytes() + reply_bytes() + working_bytes + 2 * kProductOverhead;
+    return input_bytes() + reply_bytes() + shared_bytes + 2 * kProductOverhead +
+           CeilDiv<int64_t>(scratch_bytes, LaneOptions::kScratchPerByte);
   }
 };
 

@@ -25,7 +25,8 @@ bool Flight::Board(const Segment& segment) {
 
 Pass* Flight::FindPass(const Operation& operation, int rows) {
   for (Pass& pass : passes()) {
-    if (pass.operation() == operation && pass.rows() + rows <= kMaxDecodeRows) return &pass;
+    if (pass.operation() == operation && pass.rows() + rows <= backend_.rows_per_pass())
+      return &pass;
   }
   return nullptr;
 }
@@ -45,6 +46,7 @@ const Steps& Flight::Lower(bool is_early) {
   steps_.mixtures.clear();
   for (Pass& pass : passes()) pass.AddSteps(is_early);
   steps_.input = pass_count_ == 1 ? passes_.front().input() : InputRows();
+  if (pass_count_ != 1 || steps_.mixtures.empty()) steps_.routing = {};
   return steps_;
 }
 

@@ -43,7 +43,10 @@ class Pass {
   const OutputRows& output(size_t index) const { return outputs_[index]; }
   void Multiply(int stage, const Layer& layer, const InputRows& input, OutputRows output,
                 Activation activation = Activation::kIdentity);
-  void Mix(const Mixture& mixture) { steps_.mixtures.push_back(mixture); }
+  void Mix(const Mixture& mixture, std::span<const std::byte> routing) {
+    steps_.mixtures.push_back(mixture);
+    steps_.routing = routing;
+  }
 
   // For its flight, in this order.
 

@@ -2,7 +2,9 @@
 // device, in F32.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <optional>
+#include <ranges>
 
 #include "base/error.h"
 #include "server/engine/pass.h"
@@ -12,6 +14,8 @@
 
 namespace qlinear {
 namespace {
+
+constexpr int64_t kRoutingBytesPerSlot = sizeof(Term) + sizeof(int32_t);
 
 // A row of F32 values for each slot, which is a pair of an input row and one of its experts.
 OutputRows TakeSlots(Pass& pass, int pitch) {
@@ -52,34 +56,44 @@ void LowerExperts(Pass& pass) {
   const Block& block = *pass.operation().block;
   const int top_k = pass.operation().top_k;
   const int slots = pass.rows() * top_k;
-  auto* terms = pass.lane().shared().Take<Term>(slots);
-  auto* picks = pass.lane().shared().Take<int32_t>(slots);
+  const int64_t routing_bytes = slots * kRoutingBytesPerSlot;
+  const std::span routing(pass.lane().shared().Take<std::byte>(routing_bytes), routing_bytes);
+  auto* terms = reinterpret_cast<Term*>(routing.data());
+  auto* picks = reinterpret_cast<int32_t*>(terms + slots);
 
-  absl::InlinedVector<std::pair<int32_t, int32_t>, 128> choices;  // (expert, index of the term)
-  for (const Segment& segment : pass.segments()) {
-    for (int i = segment.first_row * top_k; i < (segment.first_row + segment.rows) * top_k; ++i) {
-      terms[choices.size()] = {.row = -1, .weight = segment.call->expert_weights[i]};
-      choices.emplace_back(segment.call->expert_ids[i], choices.size());
+  const auto for_each_choice = [&](const auto& visit) {
+    int term = 0;
+    for (const Segment& segment : pass.segments()) {
+      for (int i = segment.first_row * top_k; i < (segment.first_row + segment.rows) * top_k; ++i)
+        visit(term++, segment.call->expert_ids[i], segment.call->expert_weights[i]);
     }
-  }
-  std::ranges::sort(choices);
+  };
+  // Each expert's count of slots, then its first slot, and in the end the one past its last.
+  absl::InlinedVector<int, 256> ends(block.mlps.size());
+  const auto is_held = [&](int expert) {
+    return expert >= 0 && block.mlps[expert].up->weights != nullptr;
+  };
+  for_each_choice([&](int /*term*/, int expert, float /*weight*/) {
+    if (is_held(expert)) ++ends[expert];
+  });
+  std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), 0);
+  for_each_choice([&](int term, int expert, float weight) {
+    const int slot = is_held(expert) ? ends[expert]++ : -1;
+    terms[term] = {slot, weight};
+    if (slot >= 0) picks[slot] = term / top_k;
+  });
 
   const OutputRows hidden = TakeHiddenSlots(pass);
   const OutputRows parts = TakeSlots(pass, block.out_features());
-  for (int first = 0, end = 0; first < slots; first = end) {
-    const int expert = choices[first].first;
-    while (end < slots && choices[end].first == expert) ++end;
-    if (expert < 0 || block.mlps[expert].up->weights == nullptr) continue;
+  for (int expert = 0, first = 0; expert < std::ssize(ends); first = ends[expert++]) {
     InputRows input = pass.input();
-    input.count = end - first;
-    for (int slot = first; slot < end; ++slot) {
-      const int term = choices[slot].second;
-      terms[term].row = slot;
-      picks[slot] = term / top_k;
-      // An expert that takes the first rows in order, as each does at M = 1, needs no list. All
-      // such experts then share one upload.
-      if (picks[slot] != slot - first) input.picks = &picks[first];
-    }
+    input.count = ends[expert] - first;
+    if (input.count == 0) continue;
+    // An expert that takes the first rows in order, as each does at M = 1, needs no list. All such
+    // experts then share one upload.
+    if (!std::ranges::equal(std::span(picks + first, input.count),
+                            std::views::iota(0, input.count)))
+      input.picks = &picks[first];
     AddMlp(pass, block.mlps[expert], input, hidden.From(first, 0), parts.From(first, 0));
   }
   pass.Mix({.parts = reinterpret_cast<const float*>(parts.data),
@@ -87,7 +101,8 @@ void LowerExperts(Pass& pass) {
             .rows = pass.rows(),
             .columns = parts.pitch,
             .terms_per_row = top_k,
-            .output = pass.output(0)});
+            .output = pass.output(0)},
+           routing);
 }
 
 std::optional<Clamp> ReadClamp(const v1::Clamp& clamp) {
@@ -170,7 +185,8 @@ void PrepareFeedForward(const v1::FeedForwardRequest& request, std::span<const u
   const int64_t floats = 2 * block.held_width() + block.out_features();
   operation.multiply_adds =
       mlps * block.held_width() * (2 * block.in_features() + block.out_features());
-  operation.working_bytes = mlps * (block.scratch_per_row + 4 * floats + 4 * kProductOverhead);
+  operation.shared_bytes = mlps * kRoutingBytesPerSlot;
+  operation.scratch_bytes = mlps * (block.scratch_per_row + 4 * floats + 4 * kProductOverhead);
 }
 
 }  // namespace qlinear

@@ -68,9 +68,9 @@ void PrepareGemv(const v1::GemvRequest& request, std::span<const uint8_t> input,
   for (const Layer* layer : operation.layers) {
     AddOutput(layer->out_features(), layer->slice.rows, wanted, call, *response.add_outputs());
     operation.multiply_adds += int64_t{layer->held_rows()} * operation.in_features;
-    operation.working_bytes += layer->scratch_per_row() + kProductOverhead;
-    if (!layer->slice.has_all_columns())
-      operation.working_bytes += operation.input_bytes() + kProductOverhead;
+    operation.scratch_bytes += layer->scratch_per_row() + kProductOverhead;
+    operation.shared_bytes += kProductOverhead;
+    if (!layer->slice.has_all_columns()) operation.shared_bytes += operation.input_bytes();
   }
   DescribeOrigin(*call.model, *response.mutable_origin());
 }

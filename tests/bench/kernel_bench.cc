@@ -1,4 +1,4 @@
-// Times the server's own GEMV launch with a cold L2. docs/performance.md has the method.
+// Times the server's own launch of a product with a cold L2. docs/performance.md has the method.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
@@ -29,6 +29,7 @@ std::vector<Format> AllFormats() {
       {"int4_g128", {.group_columns = 128}},
       {"int4_g128_zp", {.group_columns = 128, .zeros = true}},
       {"int4_g128_bf16", {.group_columns = 128, .scale_type = FloatType::kBF16}, FloatType::kBF16},
+      {"int4_g128_f32", {.group_columns = 128}, FloatType::kF32},
       {"int4_g128_act", {.group_columns = 128, .act_order = true}},
       {"int4_g64", {.group_columns = 64}},
       {"int4_pc", {}},
@@ -175,17 +176,17 @@ class KernelBench {
   void TimeShape(const Format& format, int n, int k) {
     const Copies copies = RandomCopies(format.spec, n, k, device_);
     const MatrixLayout& layout = copies.front().layout();
-    const int most = RoundUp(std::ranges::max(options_.batches), 2);
+    const int most = RoundUp(std::ranges::max(options_.batches), cuda::kBatchTile);
     const cuda::DeviceMemory scales = Upload(most, FloatType::kF32);
-    cuda::StageJob stage = copies.front().StageJobFor({.type = format.input});
+    cuda::StageJob stage = copies.front().StageJobFor({.count = most, .type = format.input}, false);
     const FloatType type = TypeOf(stage.operand);
-    const cuda::DeviceMemory x = Upload(stage.paired().RowAt(most) / SizeOf(type), type);
+    const cuda::DeviceMemory x = Upload(stage.staged_bytes() / SizeOf(type), type);
     const cuda::DeviceMemory y = cuda::AllocateOnDevice(int64_t{most} * n * SizeOf(type));
     stage.staged = x.get();
     if (format.input == FloatType::kE4M3)
       stage.staged_scales = reinterpret_cast<float*>(scales.get());
     const auto job = [&](int64_t copy) {
-      return copies[copy].GemvJobFor(stage, {y.get(), n, type}, Activation::kIdentity);
+      return copies[copy].ProductJobFor(stage, {y.get(), n, type}, Activation::kIdentity);
     };
     const auto time = [&](std::string_view suffix, int m, bool overlap, const auto& launch) {
       Record(format.name + std::string(suffix), layout, m, overlap,
@@ -194,11 +195,13 @@ class KernelBench {
 
     for (const int m : options_.batches) {
       stage.input.count = m;
+      const bool is_gemm = cuda::SuitsGemm({{{&copies.front(), stage.input}}});
       for (const bool overlap : {false, true}) {
         time("", m, overlap, [&](int64_t copy) {
-          cuda::Jobs<cuda::GemvJob> jobs{.carried = {job(copy)}};
-          lane_.launcher().Launch({&layout.format, stage.operand, std::span(jobs.carried).first(1)},
-                                  jobs, overlap);
+          cuda::Jobs<cuda::ProductJob> jobs{.carried = {job(copy)}};
+          lane_.launcher().Launch(
+              {&layout.format, stage.operand, std::span(jobs.carried).first(1), is_gemm}, jobs,
+              overlap);
         });
       }
       if (format.spec.element == kF16) {
@@ -272,7 +275,7 @@ class KernelBench {
 
 int Main(int argc, char** argv) {
   Options options;
-  CLI::App app("Times the GEMV kernels. Without --csv it prints geometric means over the shapes.");
+  CLI::App app("Times the kernels. Without --csv it prints geometric means over the shapes.");
   app.add_option("--formats", options.formats, "A regex for whole names");
   app.add_option("--shape", options.shapes, "N K; repeatable");
   app.add_flag_callback(

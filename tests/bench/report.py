@@ -59,6 +59,12 @@ def print_formats(kernels):
             print(f"{name}, M={m}{', overlap' * overlap}: {mean(by_shape):.1f}")
 
 
+def print_batches(kernels):
+    for (name, m, overlap), by_shape in kernels.items():
+        if m > 0 and not overlap:
+            print(f"{name}, M={m}: {mean(by_shape):.1f}")
+
+
 def print_peers(kernels, peers, tinygemm):
     for name in RIVALS:
         for m in BATCHES:
@@ -85,7 +91,7 @@ def draw_bars(axes, title, batches, series):
 
 def draw(kernels, peers, trips, path):
     def in_p(row):
-        pattern = rf"^{row}, M=[14] +\S+ +(\S+)"
+        pattern = rf"^{row}, M=[14]  +\S+ +(\S+)"
         return [float(value) for value in re.findall(pattern, trips, re.MULTILINE)]
 
     def each_batch(by_shape):
@@ -104,8 +110,9 @@ def draw(kernels, peers, trips, path):
     ]
     draw_bars(left, "4-bit kernel: µs over nine shapes", BATCHES, kernel_series)
     trip_series = [
+        ("Shared memory", ours, in_p("shared memory")),
         ("Bare gRPC echo", floor, in_p("bare echo")),
-        ("qlinear", ours, in_p("stream")),
+        ("gRPC", "#7fb0f5", in_p("stream")),
         ("llama.cpp RPC", best, list(LLAMA_CPP_TRIPS_IN_P.values())),
     ]
     draw_bars(right, "Round trip, in TCP ping-pongs", LLAMA_CPP_TRIPS_IN_P, trip_series)
@@ -119,6 +126,9 @@ def main(folder):
     print_peers(kernels, peers, read_times(folder / "tinygemm.csv"))
     print("\nTwenty other shapes")
     print_formats(read_times(folder / "other_shapes.csv"))
+    for name in ("large_batches", "formats_at_512", "other_shapes_large"):
+        print(f"\n{name}.csv")
+        print_batches(read_times(folder / f"{name}.csv"))
     draw(kernels, peers, (folder / "round_trips.txt").read_text(), folder / "speed.svg")
 
 

@@ -10,10 +10,9 @@
 #include "inference/inference.pb.h"
 #include "proto/wire.h"
 #include "tests/bench/bare_client.h"
+#include "tests/bench/models.h"
 #include "tests/bench/ping_pong.h"
 #include "tests/bench/timing.h"
-#include "tests/support/checkpoint_writer.h"
-#include "tests/support/random.h"
 #include "tests/support/server_process.h"
 
 namespace qlinear::bench {
@@ -30,26 +29,6 @@ struct Options {
   int connections = std::clamp(UsableCores() * 3 / 8, 1, 6);
   test::Words server_flags;
 };
-
-// 4-bit in groups of 128, with so many layers of each kind that none stays in L2.
-void WriteModel(const test::fs::path& folder) {
-  test::Random random(1);
-  test::CheckpointWriter writer;
-  const auto add = [&](int copies, std::string_view pattern, int64_t n, int64_t k) {
-    const auto name = [&](int i) { return fmt::format(fmt::runtime(pattern), i); };
-    writer.AddGptq(name(0), random.Matrix({.rows = n, .columns = k, .group_columns = 128}));
-    for (int i = 1; i < copies; ++i) writer.Repeat(name(0), name(i));
-  };
-  add(32, "square.{}", 4096, 4096);
-  add(1, "tiny.{}", 16, 128);
-  add(4, "llama.{}.gate_proj", 14336, 4096);
-  add(4, "llama.{}.up_proj", 14336, 4096);
-  add(4, "llama.{}.down_proj", 4096, 14336);
-  add(128, "qwen.experts.{}.gate_proj", 768, 2048);
-  add(128, "qwen.experts.{}.up_proj", 768, 2048);
-  add(128, "qwen.experts.{}.down_proj", 2048, 768);
-  writer.Save(folder, test::GptqConfig(4, 128));
-}
 
 v1::DequantizeRequest SquareWeights() {
   v1::DequantizeRequest request;
@@ -94,9 +73,7 @@ class RoundTripBench {
   void Run() {
     const std::vector<v1::Call> decode = Calls(listing_.layers(), "square", 1);
     Measure("stream, M=1", {client_, decode});
-    for (const int m : {4, 16, 512}) {
-      Measure(fmt::format("stream, M={}", m), {client_, Calls(listing_.layers(), "square", m)});
-    }
+    for (const int m : {4, 16, 512}) MeasureSquare("stream", client_, m);
     Measure("stream, a tiny layer", {client_, Calls(listing_.layers(), "tiny", 1)});
     ClientOptions unary = client_;
     unary.unary = true;
@@ -117,6 +94,8 @@ class RoundTripBench {
     MeasureBesideBareGrpc();
     MeasureProtocols(decode);
     MeasureBesideLongWork(decode);
+    MeasurePrompts("stream", client_, decode);
+    MeasurePrompts("shared memory", shared_, decode);
     ReportIdleCost(decode);
     MeasureAccess(decode);
   }
@@ -152,6 +131,11 @@ class RoundTripBench {
     Report(name, [&] { return RunLoad(plan); });
   }
 
+  void MeasureSquare(std::string_view kind, const ClientOptions& client, int rows) {
+    const std::string name = fmt::format("{}, M={}", kind, rows);
+    if (Wanted(name)) Measure(name, {client, Calls(listing_.layers(), "square", rows)});
+  }
+
   void MeasureEach(const std::string& name, const std::function<void()>& call) const {
     Report(name, [&] {
       std::vector<float> times = TimeInMicroseconds(FromSeconds(options_.seconds), call);
@@ -174,9 +158,7 @@ class RoundTripBench {
   }
 
   void MeasureSharedMemory(const std::vector<v1::Call>& decode) {
-    for (const int m : {1, 4, 16, 512})
-      Measure(fmt::format("shared memory, M={}", m),
-              {shared_, Calls(listing_.layers(), "square", m)});
+    for (const int m : {1, 4, 16, 512}) MeasureSquare("shared memory", shared_, m);
     for (const int m : {1, 4}) {
       const std::string name = fmt::format("shared memory, in place, M={}", m);
       if (Wanted(name)) MeasureInPlace(name, Calls(listing_.layers(), "square", m));
@@ -320,6 +302,45 @@ class RoundTripBench {
     load.set_path("bench");
     beside("M=1 beside LoadModel, 0.95 GB",
            [&](Client& client) { return client.LoadModel(load).status(); });
+  }
+
+  // The model is loaded when it is first needed.
+  std::vector<v1::Call> Q4KCalls(int rows) {
+    Client client(client_);
+    if (!client.ListLayers("q4k").ok()) {
+      WriteQ4KExperts(folder_ / "q4k.gguf");
+      v1::LoadModelRequest load;
+      load.set_name("q4k");
+      load.set_path("q4k.gguf");
+      ThrowIfError(client.LoadModel(load).status());
+    }
+    const auto block = client.ListLayers("q4k").value().blocks(0);
+    std::vector<v1::Call> calls(8);
+    for (v1::Call& call : calls) call = RandomCall(block, {"q4k", rows}, random_);
+    return calls;
+  }
+
+  void MeasurePrompts(std::string_view kind, const ClientOptions& client,
+                      const std::vector<v1::Call>& decode) {
+    const auto on_device = [&](std::string_view part) {
+      return server_->Metric(fmt::format("qlinear_device_duration_seconds_{}", part));
+    };
+    for (const int m : {16, 128, 512}) {
+      const std::string name = fmt::format("{}, Q4_K experts, M={}", kind, m);
+      if (!Wanted(name)) continue;
+      const double seconds = on_device("sum");
+      const double count = on_device("count");
+      Measure(name, {client, Q4KCalls(m)});
+      fmt::print("  from launch to results: {:.0f} µs\n",
+                 1e6 * (on_device("sum") - seconds) / (on_device("count") - count));
+    }
+    if (const std::string name = fmt::format("{}, M=1 beside Q4_K", kind); Wanted(name)) {
+      const std::jthread prompt([&, call = Q4KCalls(512).front()](const std::stop_token& stop) {
+        for (Client other(client); !stop.stop_requested();)
+          ThrowIfError(other.FeedForward(call.feed_forward()).status());
+      });
+      Measure(name, {client, decode});
+    }
   }
 
   void ReportIdleCost(const std::vector<v1::Call>& decode) const {

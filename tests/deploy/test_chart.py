@@ -11,7 +11,7 @@ import yaml
 from control_plane import control_plane, make_identity
 from processes import BIN, CHART, SAMPLE, eventually, free_address, run, running
 
-IMAGE = ["--set", "image=registry.example/qlinear:0.1.0"]
+IMAGE = ["--set", "image=registry.example/qlinear:0.2.0"]
 VOLUME = [*IMAGE, "--set", "model.volume.persistentVolumeClaim.claimName=weights"]
 CPU = [*VOLUME, "--values", CHART / "values-cpu.yaml"]
 PROFILES = {

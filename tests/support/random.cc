@@ -5,7 +5,35 @@
 
 #include "tests/support/reference.h"
 
+#include "kernels/format/tile.h"
+
 namespace qlinear::test {
+
+std::vector<MatrixSpec> TunedSpecs(Element element) {
+  using enum FloatType;
+  const ElementInfo info = InfoOf(element);
+  std::vector<MatrixSpec> specs;
+  for (const int span : {8, 16, 32, 64, 128}) {
+    if (TunedTwoLevelKind(element, span).span != 0) specs.push_back(TwoLevelSpec(element, span));
+    if ((info.tuned_spans & span) == 0) continue;
+    const auto add = [&](FloatType scale_type, bool zeros = false, bool offsets = false) {
+      specs.push_back({.element = element,
+                       .group_columns = span,
+                       .scale_type = scale_type,
+                       .zeros = zeros,
+                       .offsets = offsets,
+                       .bias = true});
+    };
+    add(info.has_byte_scales() ? ByteScaleType(span) : kF16);
+    if (info.is_float()) continue;
+    add(kF32);
+    if (info.is_codebook()) continue;
+    add(kBF16, /*zeros=*/true);
+    add(kBF16, /*zeros=*/false, /*offsets=*/true);
+    add(kF16, /*zeros=*/true, /*offsets=*/true);
+  }
+  return specs;
+}
 
 MatrixSpec TwoLevelSpec(Element element, int span) {
   const TwoLevelKind kind = TunedTwoLevelKind(element, span);

@@ -28,6 +28,8 @@ struct MatrixSpec {
 
 // The kind that the tensor-core loop is compiled for, which must exist.
 MatrixSpec TwoLevelSpec(Element element, int span);
+// One spec for each kind of record and each group that the tensor-core kernels are compiled for.
+std::vector<MatrixSpec> TunedSpecs(Element element);
 
 class Random {
  public:

@@ -27,6 +27,7 @@ class RiggedBackend final : public Backend {
   std::string device() const override { return real_->device(); }
   std::string hardware() const override { return real_->hardware(); }
   TileOrder tile_order() const override { return real_->tile_order(); }
+  int rows_per_pass() const override { return real_->rows_per_pass(); }
   bool ReturnsQuickly(int64_t multiply_adds) const override {
     return real_->ReturnsQuickly(multiply_adds);
   }

@@ -214,6 +214,37 @@ TEST_P(BackendTest, SweepAgreesWithFloat64) {
   }
 }
 
+// On an H100, these layers change to the GEMM at 17 operand rows, at 65 and past 2,500.
+TEST_P(BackendTest, LargeBatchesAgreeWithFloat64AndWithEachRowAlone) {
+  using Sides = std::array<int, 3>;
+  const std::vector all_sides =
+      on_gpu() ? std::vector<Sides>{{15000, 4000, 257}, {4000, 4096, 257}, {300, 1100, 4096}}
+               : std::vector<Sides>{{100, 1100, 129}};
+  Random random(3);
+  for (const auto [height, columns, batch] : all_sides) {
+    const QuantizedMatrix matrix =
+        random.Matrix({.rows = height, .columns = columns, .group_columns = 128, .bias = true});
+    const auto weights = Upload(matrix);
+    // Reading so many weights back is far quicker than working them out.
+    const int checked = std::min(height, 200);
+    const Values exact = Dequantize(*weights, 0, checked);
+    for (const FloatType type : {kF16, kF32, kE4M3}) {
+      SCOPED_TRACE(fmt::format("{}×{}, {}", height, columns, NameOf(type)));
+      const Input input = RandomInput(random, batch, columns, type);
+      const std::string whole = MultiplyRows({weights.get()}, input, 0, batch).front();
+      for (const int rows : {1, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129}) {
+        ASSERT_TRUE(whole.ends_with(MultiplyRows({weights.get()}, input, batch - rows, rows)[0]))
+            << rows << " rows";
+      }
+      Values first = input.Exact();
+      first.resize(columns);
+      ASSERT_LE(RelativeError(ReadValues(kF32, whole.substr(0, sizeof(float) * checked)),
+                              Linear(first, exact, columns, matrix.bias)),
+                2e-5);
+    }
+  }
+}
+
 // These are tall enough for each of the GPU's block shapes.
 TEST_P(BackendTest, ARowHasTheSameBitsInAnyBatch) {
   constexpr int kRows = 37;
@@ -249,33 +280,8 @@ TEST_P(BackendTest, ARowHasTheSameBitsInAnyBatch) {
   }
 }
 
-// One spec for each kind of record and each group that the tensor-core loop is compiled for.
-std::vector<MatrixSpec> TunedSpecs(Element element) {
-  const ElementInfo info = InfoOf(element);
-  std::vector<MatrixSpec> specs;
-  for (const int span : {8, 16, 32, 64, 128}) {
-    if (TunedTwoLevelKind(element, span).span != 0) specs.push_back(TwoLevelSpec(element, span));
-    if ((info.tuned_spans & span) == 0) continue;
-    const auto add = [&](FloatType scale_type, bool zeros = false, bool offsets = false) {
-      specs.push_back({.element = element,
-                       .group_columns = span,
-                       .scale_type = scale_type,
-                       .zeros = zeros,
-                       .offsets = offsets,
-                       .bias = true});
-    };
-    add(info.has_byte_scales() ? ByteScaleType(span) : kF16);
-    if (info.is_float()) continue;
-    add(kF32);
-    if (info.is_codebook()) continue;
-    add(kBF16, /*zeros=*/true);
-    add(kBF16, /*zeros=*/false, /*offsets=*/true);
-    add(kF16, /*zeros=*/true, /*offsets=*/true);
-  }
-  return specs;
-}
-
-// On an H100, these batches take the three shapes of block, and so many products are listed.
+// On an H100, these batches take each of the GEMV's shapes of block, and so many
+// products are listed.
 TEST_P(BackendTest, EachCompiledKernelGivesTheSameRightBits) {
   Random random(1);
   for (int index = 0; index < kElementCount; ++index) {

@@ -1,4 +1,4 @@
-// The main loop: y = x · Wᵀ for every tuned format.
+// y = x · Wᵀ for every tuned format, and batches that the memory bounds.
 //
 // A block takes one or two panels. Their tiles are dealt into slices, each warp sums whole slices,
 // and the block adds those up. The count of slices belongs to the layer, so no choice of launch
@@ -10,28 +10,33 @@
 #pragma once
 
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/gemv/warp_sum.cuh"
 #include "kernels/cuda/jobs.cuh"
-#include "kernels/cuda/warp_sum.cuh"
 
 namespace qlinear::cuda {
 
-// The sum of `count` values that lie kStride apart. `count` is a power of two up to kMost.
+// The sum of `count` slices that lie kStride apart, in the order that kBundleSlices describes.
+// `count` is a power of two up to kMost. Each doubling's loads are in flight together.
 template <unsigned kStride, unsigned kMost>
-__device__ float SumPairwise(const float* values, unsigned count) {
+__device__ float SumSlices(const float* slices, unsigned count) {
   if constexpr (kMost == 1) {
-    return *values;
+    return *slices;
   } else {
     constexpr unsigned kHalf = kMost / 2;
-    const float first_half = SumPairwise<kStride, kHalf>(values, count);
-    if (count < kMost) return first_half;
-    return first_half + SumPairwise<kStride, kHalf>(values + kHalf * kStride, kHalf);
+    constexpr unsigned kTogether = kHalf < kBundleSlices ? 1 : kBundleSlices;
+    float sum = SumSlices<kStride, kHalf>(slices, count);
+    if (count < kMost) return sum;
+#pragma unroll
+    for (unsigned i = kHalf; i < kMost; i += kTogether)
+      sum += SumSlices<kStride, kTogether>(slices + i * kStride, kTogether);
+    return sum;
   }
 }
 
 // Block: (kWarpSize, at most as many warps as slices). Shared memory: SliceBytes for each slice.
 template <typename Sum, bool kFollowsParcel>
 __global__ void __maxnreg__(Sum::kRegisters)
-    TensorCoreGemv(const __grid_constant__ GemvArguments arguments) {
+    TensorCoreGemv(const __grid_constant__ ProductArguments arguments) {
   constexpr BlockShape kShape = Sum::kShape;
   constexpr unsigned kRows = kShape.panels * kPanelRows;
   constexpr unsigned kOperandRows = kShape.batch_tiles * kBatchTile;
@@ -40,7 +45,7 @@ __global__ void __maxnreg__(Sum::kRegisters)
   __shared__ Epilogue epilogues[kOperandRows * kRows];
   __shared__ Finish finish;  // For a listed job: the loop has no registers to spare.
 
-  const GemvJob& job = BeginJob<kFollowsParcel>(arguments.jobs);
+  const ProductJob& job = BeginJob<kFollowsParcel>(arguments.jobs);
   const unsigned first_row = blockIdx.y * kRows;
   const unsigned first_operand_row = blockIdx.x * kOperandRows;
   // The grid fits the largest job of the launch. A lone job need not wait for the answer.
@@ -94,7 +99,7 @@ __global__ void __maxnreg__(Sum::kRegisters)
     const Epilogue epilogue = epilogues[i];
     const float* sums = slice_sums + (i / kRows << is_split) * SumPitch(kShape) + i % kRows;
     epilogue.Write(kFollowsParcel ? finish : Finish(job),
-                   SumPairwise<kSliceFloats, kMaxSlices>(sums, slices));
+                   SumSlices<kSliceFloats, kMaxSlices>(sums, slices));
   }
 }
 

@@ -10,11 +10,11 @@ namespace {
 // Block: (kWarpSize, kGeneralWarps). The warps take the panel's tiles in turn.
 template <Element kElement>
 __global__ void __launch_bounds__(kGeneralWarps* kWarpSize)
-    GeneralGemv(const __grid_constant__ GemvArguments arguments) {
+    GeneralGemv(const __grid_constant__ ProductArguments arguments) {
   __shared__ float warp_sums[kGeneralWarps][kGeneralBatch][kPanelRows];
 
   const TileFormat& format = arguments.format;
-  const GemvJob job = BeginJob(arguments.jobs);
+  const ProductJob job = BeginJob(arguments.jobs);
   const int panel = static_cast<int>(blockIdx.y);
   const unsigned first_row = blockIdx.x * kGeneralBatch;
   if (panel * kPanelRows >= job.matrix.rows || first_row >= job.operand_rows)

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/cuda/device.h"
+#include "kernels/cuda/kernels.h"
+
+namespace qlinear::cuda {
+
+struct GemmChoice {
+  GemmVariant variant;
+  unsigned cluster = 1;  // Either this, or the count of every job's bundles.
+};
+
+// All give the same bits.
+std::vector<GemmChoice> ListGemmChoices(std::span<const ProductJob> jobs, bool is_hopper);
+// The one that should end soonest.
+GemmChoice ChooseGemm(const TileFormat& format, std::span<const ProductJob> jobs,
+                      const Device& device);
+
+}  // namespace qlinear::cuda
