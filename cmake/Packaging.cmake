@@ -10,7 +10,8 @@ target_link_libraries(qlinear_shared_client PRIVATE qlinear_client)
 
 install(TARGETS qlinear_shared_client EXPORT qlinearTargets DESTINATION lib INCLUDES DESTINATION include)
 install(EXPORT qlinearTargets NAMESPACE qlinear:: DESTINATION lib/cmake/qlinear)
-write_basic_package_version_file(qlinearConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# A project that asks for an earlier release still builds.
+write_basic_package_version_file(qlinearConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/qlinearConfig.cmake ${PROJECT_BINARY_DIR}/qlinearConfigVersion.cmake
   DESTINATION lib/cmake/qlinear)
 install(DIRECTORY client/include/qlinear ${PROJECT_BINARY_DIR}/generated/qlinear
