@@ -50,7 +50,7 @@ void Engine::Submit(std::span<Call* const> calls, bool will_poll) {
   absl::InlinedVector<Flight*, 8> boarded;
   Lock lock(mutex_);
   for (Call* call : decode_calls) {
-    CountOpen(*call, 1);
+    ++call->share->open_decode_calls;
     decode_queue_.Push(*call);
   }
   for (const Priority priority : {Priority::kExpress, Priority::kDecode}) {
@@ -106,7 +106,7 @@ Flight* Engine::Lend() {
 void Engine::TakeBack(Flight& flight) {
   if (!flight.empty()) {
     const Lock lock(mutex_);
-    CountOpen(*flight.passes().front().segments().front().call, 1);
+    ++flight.passes().front().segments().front().call->share->open_decode_calls;
   }
   Watch(flight);
 }
@@ -164,13 +164,8 @@ bool Engine::Advance(Flight& flight) {
   return false;
 }
 
-void Engine::CountOpen(const Call& call, int change) {
-  call.share->open_decode_calls += change;
-  open_decode_calls_ += change;
-}
-
 void Engine::Retire(Segment segment) {
-  CountOpen(*segment.call, -1);
+  --segment.call->share->open_decode_calls;
   finished_.push_back(std::move(segment));
   finished_count_ = finished_.size();
 }
@@ -327,11 +322,6 @@ int Engine::lanes_in_use() const {
   size_t in_use = flights_.size();
   for (const std::vector<Flight*>& free : free_) in_use -= free.size();
   return static_cast<int>(in_use);
-}
-
-int Engine::open_decode_calls() const {
-  const Lock lock(mutex_);
-  return open_decode_calls_;
 }
 
 int Engine::queued_calls() const {

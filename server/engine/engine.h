@@ -78,7 +78,6 @@ class Engine {
   int lanes() const { return static_cast<int>(flights_.size()); }
   int lanes_in_use() const;
   int queued_calls() const;
-  int open_decode_calls() const;
 
  private:
   friend class EarlyLaunch;
@@ -102,7 +101,6 @@ class Engine {
   bool Refill(Flight& flight) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   FairQueue::Answer Board(Call& call, Flight& flight, Time now)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void CountOpen(const Call& call, int change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Retire(Segment segment) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::vector<Flight*>& FreeFlights(Priority priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return free_[static_cast<size_t>(priority)];
@@ -126,7 +124,6 @@ class Engine {
   std::array<std::vector<Flight*>, 3> free_ ABSL_GUARDED_BY(mutex_);  // By priority.
   FairQueue decode_queue_ ABSL_GUARDED_BY(mutex_){&Share::decode};
   FairQueue bulk_queue_ ABSL_GUARDED_BY(mutex_){&Share::bulk};
-  int open_decode_calls_ ABSL_GUARDED_BY(mutex_) = 0;
   std::deque<Segment> finished_ ABSL_GUARDED_BY(mutex_);  // Their calls have not been told yet.
 
   EarlyLaunch early_{*this, options_.early_patience};

@@ -106,9 +106,7 @@ void EventLoop::Run(bool is_helper) {
     if (const std::optional<double> share = load.Add(begin, end, worked)) {
       const bool needs_cover = end - last_large_message.load() < kCoverFor;
       if (*share > kBusyShare || (needs_cover && awake_ == 1)) Recruit();
-      // Threads that pass a lone call between them are busy only because they wait for each other.
-      const bool is_needed = *share >= (engine_.open_decode_calls() > 1 ? kIdleShare : kBusyShare);
-      spare = !is_needed && (!needs_cover || awake_ > 2);
+      spare = *share < kIdleShare && (!needs_cover || awake_ > 2);
     }
   }
 }
