@@ -35,6 +35,10 @@ if(QLINEAR_SANITIZE)
   add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=${QLINEAR_SANITIZE})
 endif()
+# For code in which a fuzzer has no paths to find, and which counting them makes several times slower.
+if(QLINEAR_SANITIZE MATCHES fuzzer)
+  set(without_coverage -fno-sanitize=fuzzer-no-link)
+endif()
 
 if(QLINEAR_CUDA)
   include(CheckLanguage)

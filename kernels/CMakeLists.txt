@@ -12,7 +12,8 @@ endif()
 add_library(qlinear_kernels cpu/cpu_backend.cc cpu/panel.cc)
 target_link_libraries(qlinear_kernels PUBLIC qlinear_format PRIVATE hwy::hwy)
 # It includes itself once for each instruction set.
-set_source_files_properties(cpu/panel.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(cpu/panel.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS "${without_coverage}")
 
 if(NOT QLINEAR_CUDA)
   target_sources(qlinear_kernels PRIVATE cuda/without_cuda.cc)
@@ -32,9 +33,8 @@ endforeach()
 
 target_sources(qlinear_kernels PRIVATE
   cuda/cuda_backend.cc cuda/cuda_lane.cc cuda/cuda_weights.cc cuda/device.cc cuda/gemm/choice.cc
-  cuda/launch_plan.cc
-  cuda/launcher.cc cuda/parcel.cc cuda/program.cc cuda/registration.cc cuda/runtime.cc
-  cuda/uploader.cc)
+  cuda/launch_plan.cc cuda/launcher.cc cuda/parcel.cc cuda/program.cc cuda/registration.cc
+  cuda/runtime.cc cuda/uploader.cc)
 # The static runtime lets one binary start with or without a driver.
 target_link_libraries(qlinear_kernels PRIVATE qlinear_gpu_code CUDA::cudart_static)
 if(90a-real IN_LIST CMAKE_CUDA_ARCHITECTURES)

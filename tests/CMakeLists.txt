@@ -5,6 +5,8 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/qlinear)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data/checkpoints
   ${PROJECT_BINARY_DIR}/share/qlinear/checkpoints SYMBOLIC)
 
+add_compile_options(${without_coverage})
+
 add_library(qlinear_test_support
   support/abuse.cc support/checkpoint_writer.cc support/files.cc support/gguf_writer.cc
   support/packers.cc support/process.cc support/random.cc support/raw_socket.cc
