@@ -25,7 +25,8 @@ class Weights {
 
   const MatrixLayout& layout() const { return layout_; }
 
-  // The most scratch memory that one input row of a product takes.
+  // The most scratch memory that one input row of a product takes: two 16-bit terms and their sums
+  // are five bytes for a column, and the rest lets a GEMM pad its batch.
   int64_t ScratchPerRow() const { return (int64_t{layout_.format.padded_columns()} + 1) * 7; }
 
  private:

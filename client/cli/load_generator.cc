@@ -37,8 +37,7 @@ class Driver {
   void CallAndWait() {
     const v1::Call& call = NextCall();
     const Time began = Clock::now();
-    Record(began, call.has_gemv() ? client_.Gemv(call.gemv()).status()
-                                  : client_.FeedForward(call.feed_forward()).status());
+    Record(began, CallOnce(client_, call));
   }
 
   void CallAgain() {
@@ -87,6 +86,11 @@ v1::Tensor RandomInput(int64_t columns, const CallShape& shape, std::mt19937& ra
 double LoadResult::Percentile(double percent) const {
   if (microseconds.empty()) return 0;
   return microseconds[std::lround(percent / 100 * static_cast<double>(microseconds.size() - 1))];
+}
+
+absl::Status CallOnce(Client& client, const v1::Call& call) {
+  return call.has_gemv() ? client.Gemv(call.gemv()).status()
+                         : client.FeedForward(call.feed_forward()).status();
 }
 
 LoadResult RunLoad(const LoadPlan& plan) {

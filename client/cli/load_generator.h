@@ -33,6 +33,8 @@ struct LoadResult {
 };
 
 LoadResult RunLoad(const LoadPlan& plan);
+// Drops the response.
+absl::Status CallOnce(Client& client, const v1::Call& call);
 
 struct CallShape {
   std::string model;

@@ -5,6 +5,9 @@
 
 namespace qlinear::cuda {
 
+// Of a block whose rows are warps.
+__device__ inline unsigned ThreadInBlock() { return threadIdx.y * kWarpSize + threadIdx.x; }
+
 // Only after the parcel's kernel has ended.
 template <typename Job, int kCount>
 __device__ bool WereDropped(const Jobs<Job, kCount>& jobs) {

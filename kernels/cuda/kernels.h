@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "kernels/cuda/gemm/variants.h"
 #include "kernels/cuda/variants.h"
@@ -170,6 +171,16 @@ struct ProductJob {
 
   constexpr void MakeEmpty() { operand_rows = 0; }
 };
+
+// Those that have work.
+constexpr int64_t CountBlocks(std::span<const ProductJob> jobs, BlockShape shape) {
+  int64_t blocks = 0;
+  for (const ProductJob& job : jobs) {
+    blocks += int64_t{CeilDiv(job.matrix.rows, shape.panels * kPanelRows)} *
+              CeilDiv(job.operand_rows, shape.batch_tiles * kBatchTile);
+  }
+  return blocks;
+}
 
 struct ProductArguments {
   TileFormat format;

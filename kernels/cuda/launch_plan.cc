@@ -49,15 +49,6 @@ Schedule ScheduleBlocks(const TileFormat& format, BlockShape shape, int64_t bloc
   return {shape, warps, CeilDiv(blocks_each, resident / warps)};
 }
 
-int64_t CountBlocks(std::span<const ProductJob> jobs, BlockShape shape) {
-  int64_t blocks = 0;
-  for (const ProductJob& job : jobs) {
-    blocks += int64_t{CeilDiv(job.matrix.rows, shape.panels * kPanelRows)} *
-              CeilDiv(job.operand_rows, shape.batch_tiles * kBatchTile);
-  }
-  return blocks;
-}
-
 // Larger blocks read the input less often, and smaller ones fill the device.
 Schedule ChooseSchedule(const TileFormat& format, std::span<const ProductJob> jobs,
                         int operand_rows, bool follows_parcel, int multiprocessors) {

@@ -26,8 +26,7 @@ void Launcher::Run(const Steps& steps) {
 bool Launcher::Expect(const Steps& guess) {
   // Without a product ahead of it, a mixture would read its terms too soon.
   if (guess.stages[0].empty() || guess.input.count > kBatchTile ||
-      BytesOf(guess.input).size() > kMaxCopiedInput || !Prepare(guess, /*is_early=*/true) ||
-      !input_room_)
+      !Prepare(guess, /*is_early=*/true) || !input_room_)
     return false;
   if (!guess.mixtures.empty()) launched_.Widen(guess.input.count);
   parcel_.MarkAsUnwritten();
@@ -54,7 +53,7 @@ bool Launcher::Prepare(const Steps& steps, bool is_early) {
                            input_bytes > 0 && input_bytes <= kMaxCopiedInput;
   input_room_ = sends_input ? parcel_.Reserve(input_bytes) : std::nullopt;
   Copies copies{.input = input_copy()};
-  if (input_bytes > kMaxCopiedInput && !steps.routing.empty()) {
+  if (!is_early && input_bytes > kMaxCopiedInput && !steps.routing.empty()) {
     // First, because kernels read it before they wait for the one ahead of them.
     copies.routing = Upload(steps.routing);
     copies.input = Upload(BytesOf(steps.input));

@@ -34,7 +34,7 @@ Kernel ForVariant(GemmVariant variant) {
     if constexpr (HasGemm(kElement, kSpan, kRecords)) {
       using Tile = PanelTile<kElement, Pair, kSpan, kRecords, Space::kShared>;
       using Block = GemmBlock<Tile, kVariant.width, kVariant.for_hopper>;
-      if (variant == kVariant) return AddressOf(TensorCoreGemm<Block, kVariant.for_hopper>);
+      if (variant == kVariant) return AddressOf(TensorCoreGemm<Block>);
     }
     return nullptr;
   });

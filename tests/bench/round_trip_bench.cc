@@ -48,8 +48,7 @@ LoadResult TimeWithPauses(Client& client, const std::vector<v1::Call>& calls, si
     const bool strays = stray_every > 0 && turn % stray_every == 0;
     const v1::Call& call = calls[(turn + (strays ? calls.size() / 2 : 0)) % calls.size()];
     const Time began = Clock::now();
-    ThrowIfError(call.has_gemv() ? client.Gemv(call.gemv()).status()
-                                 : client.FeedForward(call.feed_forward()).status());
+    ThrowIfError(CallOnce(client, call));
     if (began >= start && (strays || stray_every == 0))
       result.microseconds.push_back(1e6 * InSeconds(Clock::now() - began));
   }

@@ -9,11 +9,7 @@ namespace {
 double Estimate(const TileFormat& format, std::span<const ProductJob> jobs, GemmChoice choice,
                 int multiprocessors) {
   const auto [variant, cluster] = choice;
-  int64_t blocks = 0;
-  for (const ProductJob& job : jobs) {
-    blocks += int64_t{CeilDiv(job.matrix.rows, kGemmRows)} *
-              CeilDiv(job.operand_rows, variant.width) * cluster;
-  }
+  const int64_t blocks = cluster * CountBlocks(jobs, {kGemmPanels, variant.width / kBatchTile});
   // Large clusters do not fit into the device's uneven parts without a rest.
   const int64_t each = CeilDiv(blocks, cluster > 2 ? multiprocessors * 10 / 11 : multiprocessors);
   const int64_t waves = CeilDiv(each, variant.blocks_per_multiprocessor());
@@ -25,13 +21,13 @@ double Estimate(const TileFormat& format, std::span<const ProductJob> jobs, Gemm
 
 }  // namespace
 
-std::vector<GemmChoice> ListGemmChoices(std::span<const ProductJob> jobs, bool is_hopper) {
+GemmChoices ListGemmChoices(std::span<const ProductJob> jobs, bool is_hopper) {
   const unsigned bundles = CountBundles(jobs.front().slices);
   const bool can_cluster =
       is_hopper && bundles > 1 && std::ranges::all_of(jobs, [&](const auto& job) {
         return CountBundles(job.slices) == bundles;
       });
-  std::vector<GemmChoice> choices;
+  GemmChoices choices;
   for (const GemmVariant variant : kGemmVariants) {
     if (variant.for_hopper != is_hopper) continue;
     choices.push_back({variant, 1});

@@ -187,10 +187,7 @@ class GemmBlock {
       ended = end;
       if constexpr (!kTakesTurns) move_sums_up();
     });
-    if constexpr (kTakesTurns) {
-      Turns::End();
-      move_sums_up();
-    }
+    if constexpr (kTakesTurns) move_sums_up();
     totals_.Write(job_, first_operand_row(), is_split_);
   }
 
@@ -213,11 +210,11 @@ class GemmBlock {
 };
 
 // Block: (kWarpSize, kGemmWarps). Shared memory: GemmMemory.
-template <typename Block, bool kForHopper>
+template <typename Block>
 __global__ void __launch_bounds__(Block::kThreads, Block::kResident)
     TensorCoreGemm(const __grid_constant__ ProductArguments arguments) {
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
-  if constexpr (kForHopper) {
+  if constexpr (Block::kVariant.for_hopper) {
     __trap();
   } else  // NOLINT(readability-braces-around-statements)
 #endif

@@ -2,19 +2,18 @@
 #pragma once
 
 #include "kernels/cuda/gemm/async.cuh"
-#include "kernels/cuda/kernels.h"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/jobs.cuh"
 
 namespace qlinear::cuda {
-
-__device__ inline unsigned ThreadInBlock() { return threadIdx.y * kWarpSize + threadIdx.x; }
 
 // Each warp has its own, and all its lanes take every turn together. Every instruction here takes
 // time from the tensor cores, so one address is all that moves.
 class Ring {
  public:
   __device__ Ring(uint8_t* shared, const GemmMemory& memory)
-      : first_(SharedAddress(shared) + memory.ring_at), stride_(memory.stage_bytes) {
+      : first_(SharedAddress(shared) + memory.ring_at),
+        stride_(memory.stage_bytes),
+        barriers_at_(memory.barriers_at) {
     KeepInRegisters(first_);
     stage_ = first_;
     end_ = first_ + memory.stages * stride_;
@@ -66,9 +65,9 @@ class Ring {
   __device__ uint8_t* stage() const {
     return static_cast<uint8_t*>(__cvta_shared_to_generic(stage_));
   }
-  __device__ Barrier full() const { return Barrier(stage_ + stride_ - GemmMemory::kBarrierBytes); }
+  __device__ Barrier full() const { return Barrier(stage_ + barriers_at_); }
   __device__ Barrier empty() const {
-    return Barrier(stage_ + stride_ - GemmMemory::kBarrierBytes / 2);
+    return Barrier(stage_ + barriers_at_ + GemmMemory::kBarrierBytes / 2);
   }
 
   __device__ void Advance() {
@@ -80,6 +79,7 @@ class Ring {
 
   uint32_t first_;
   uint32_t stride_;
+  uint32_t barriers_at_;
   uint32_t stage_;
   uint32_t end_;
   unsigned lap_ = 0;  // Only its parity.

@@ -43,7 +43,8 @@ constexpr Records GemmRecords(const TileFormat& format) {
 }
 
 // A block's shared memory: the totals as [operand row][matrix row], and then a ring of stages. A
-// stage holds one tile of the input, each panel's codes and record for it, and two barriers.
+// stage holds one tile of the input, each panel's codes, two barriers, and each panel's record.
+// Barriers at a stage's end would be reached by a negative offset, which racecheck misreads.
 struct GemmMemory {
   static constexpr int kMostStages = 8;
   static constexpr int kBarrierBytes = 16;
@@ -53,15 +54,17 @@ struct GemmMemory {
   constexpr GemmMemory(const TileFormat& format, int batch_tile_bytes, GemmVariant variant)
       : ring_at(variant.width * kTotalsPitch * 4),
         codes_at(variant.width / kBatchTile * batch_tile_bytes),
-        records_at(codes_at + kGemmPanels * TileBytes(InfoOf(format.element).bits)),
+        barriers_at(codes_at + kGemmPanels * TileBytes(InfoOf(format.element).bits)),
+        records_at(barriers_at + kBarrierBytes),
         record_pitch(RoundUp(format.record_bytes(), 16)),
-        stage_bytes(RoundUp(records_at + kGemmPanels * record_pitch + kBarrierBytes, 128)),
+        stage_bytes(RoundUp(records_at + kGemmPanels * record_pitch, 128)),
         stages(std::min((variant.most_shared_bytes() - ring_at) / stage_bytes, int{kMostStages})) {}
 
   constexpr int bytes() const { return ring_at + stages * stage_bytes; }
 
   int ring_at;
-  int codes_at;  // These two are within a stage.
+  int codes_at;  // These three are within a stage.
+  int barriers_at;
   int records_at;
   int record_pitch;
   int stage_bytes;

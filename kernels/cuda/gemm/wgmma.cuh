@@ -52,13 +52,11 @@ __device__ void Wgmma(Sums<kBatchTiles>& sums, const uint32_t (&a)[4], uint64_t 
   }
 }
 
-// Left to themselves, a block's two warpgroups want the tensor cores at the same time.
+// Left to themselves, a block's two warpgroups want the tensor cores at the same time. Nobody
+// takes the turn that is passed on last.
 struct Turns {
   static __device__ void Begin() {
     if (own() == 1) PassOn();
-  }
-  static __device__ void End() {
-    if (own() == 0) Await();
   }
   static __device__ void Await() { asm volatile("bar.sync %0, 256;" ::"r"(kBarrier + own())); }
   static __device__ void PassOn() {

@@ -66,7 +66,7 @@ __global__ void __maxnreg__(Sum::kRegisters)
   sum.FetchInput(tile);
   if (kFollowsParcel && WereDropped(arguments.jobs)) return;
 
-  const unsigned thread = threadIdx.y * kWarpSize + threadIdx.x;
+  const unsigned thread = ThreadInBlock();
   const unsigned threads = blockDim.y * kWarpSize;
   const unsigned is_split = arguments.terms - 1;
   const unsigned outputs =

@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kGeneralWarps* kWarpSize)
   }
   __syncthreads();
 
-  const int thread = static_cast<int>(threadIdx.y * kWarpSize + threadIdx.x);
+  const int thread = static_cast<int>(ThreadInBlock());
   const int m = thread / kPanelRows;
   const int row = thread % kPanelRows;
   if (m >= batch) return;

@@ -69,8 +69,8 @@ class CudaGemmTest : public testing::Test {
   }
 
   // Hopper also runs what the other GPUs get.
-  std::vector<cuda::GemmChoice> Choices(const cuda::Multiplying& products) const {
-    std::vector<cuda::GemmChoice> choices = ListGemmChoices(products.jobs, /*is_hopper=*/false);
+  cuda::GemmChoices Choices(const cuda::Multiplying& products) const {
+    cuda::GemmChoices choices = ListGemmChoices(products.jobs, /*is_hopper=*/false);
     if (device_.is_hopper) {
       std::ranges::copy(ListGemmChoices(products.jobs, /*is_hopper=*/true),
                         std::back_inserter(choices));
