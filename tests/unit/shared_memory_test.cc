@@ -19,7 +19,9 @@ TEST_P(RingsTest, ClientsKeepTheirBitsBesideOneThatScribbles) {
   const std::vector<std::string> expected = RingClient(first.memory).Call(calls);
 
   std::jthread scribbler([&](const std::stop_token& stop) {
-    for (Random random(1); !stop.stop_requested();) {
+    for (Random random(1); !stop.stop_requested(); std::this_thread::yield()) {
+      // Unpinning waits for the GPU, so on a busy one the memory may come back slowly.
+      if (server.service().budget.used() > int64_t{16} * shm::kBytes) continue;
       LocalService::Attached attached = server.Attach();
       RingClient client(attached.memory);
       const shm::Mapping mapping(attached.memory);
